@@ -1,0 +1,1 @@
+cudnngraph/builder

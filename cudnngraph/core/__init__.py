@@ -1,0 +1,1 @@
+"""Flags, descriptors, geometry and errors: the vocabulary that every other package shares."""

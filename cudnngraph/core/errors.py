@@ -1,0 +1,54 @@
+"""Every exception that the library raises. Each also derives from the built-in that fits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """Base of every cudnngraph exception."""
+
+
+class ArgumentError(Error, ValueError, TypeError):
+    """An argument has the wrong type or an impossible value."""
+
+
+class ShapeError(Error, ValueError):
+    """Sizes do not fit together."""
+
+
+class UnsupportedError(Error, ValueError):
+    """A valid request that this device or this graph cannot honour."""
+
+
+class StateError(Error, RuntimeError):
+    """A call came out of order, or after `close()`."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device or one of its libraries is missing, or a call to it failed."""
+
+
+class DivergenceError(Error, RuntimeError):
+    """Training no longer gives finite numbers."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The device cannot hold what was asked for."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written."""
+
+
+class FormatError(Error, ValueError):
+    """A file's contents are damaged or of another kind."""
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Put `subject`, such as 'conv "encode1"', in front of any library error raised inside."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{subject}: {error}",)
+        raise
