@@ -161,8 +161,11 @@ class Convolution:
     def _ranking(self, direction: Pass, asked: MathType, results: list[Any], *, timed: bool) -> list[Ranked]:
         ranking: dict[Algorithm, Ranked] = {}
         for result in results:
-            # A strict search stays strict: running an entry under the default type would let TF32 back in.
-            math = asked if asked is MathType.FMA_MATH else MathType(result.mathType)
+            math = MathType(result.mathType)
+            if asked is MathType.FMA_MATH:
+                if math not in (MathType.FMA_MATH, MathType.DEFAULT_MATH):
+                    continue
+                math = asked  # running it under the default type would let TF32 back in
             algorithm = Algorithm(direction, result.algo, math)
             worked = result.status == abi.Status.SUCCESS
             entry = Ranked(

@@ -1,14 +1,13 @@
 """Frees a native resource when the object that owns it is collected."""
 
-import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# Reentrant, because a collection can start on any line, including those that hold the lock.
-_lock = threading.RLock()
-_pauses = 0
-_postponed: list[Callable[[], object]] = []
+# No lock guards these: a collection can start on any line of any thread, and each step here is atomic.
+_pauses: list[None] = []
+_due: deque[Callable[[], object]] = deque()
 
 
 def on_collection(owner: object, release: Callable[[], object]) -> Callable[[], object]:
@@ -16,7 +15,7 @@ def on_collection(owner: object, release: Callable[[], object]) -> Callable[[], 
 
     Whatever `release` refers to lives until it has run, and that is what puts releases in order.
     """
-    finalizer = weakref.finalize(owner, _release, release)
+    finalizer = weakref.finalize(owner, _schedule, release)
     # At exit the driver may be gone already, and the system takes everything back anyway.
     finalizer.atexit = False
     return finalizer
@@ -25,21 +24,23 @@ def on_collection(owner: object, release: Callable[[], object]) -> Callable[[], 
 @contextmanager
 def releases_postponed() -> Iterator[None]:
     """Hold releases back: a free in the middle of a stream capture would ruin it."""
-    global _pauses
-    with _lock:
-        _pauses += 1
+    _pauses.append(None)
     try:
         yield
     finally:
-        with _lock:
-            _pauses -= 1
-            while _postponed and not _pauses:
-                _postponed.pop(0)()
+        _pauses.pop()
+        _run_due()
 
 
-def _release(release: Callable[[], object]) -> None:
-    with _lock:
-        if _pauses:
-            _postponed.append(release)
-        else:
-            release()
+def _schedule(release: Callable[[], object]) -> None:
+    _due.append(release)
+    _run_due()
+
+
+def _run_due() -> None:
+    while not _pauses:
+        try:
+            release = _due.popleft()
+        except IndexError:
+            return
+        release()
