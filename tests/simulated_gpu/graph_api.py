@@ -1,0 +1,119 @@
+"""The graph API: real throughout, with a device's description put wherever the caller puts a handle."""
+
+import ctypes
+import functools
+from dataclasses import dataclass, field
+
+from tests.simulated_gpu.driver import Driver
+from tests.simulated_gpu.handles import Handle, stream_of
+from tests.simulated_gpu.operands import Operands
+from tests.simulated_gpu.plans import Plan
+from tests.simulated_gpu.real_cudnn import EXECUTION_FAILED, NOT_SUPPORTED, SUCCESS, Failure, RealCudnn
+from tests.simulated_gpu.state import require
+from tests.simulated_gpu.streams import Work
+
+_TYPE_HANDLE = 0
+_PLAN_HANDLE, _PLAN_CONFIG, _PLAN_DEVICE, _DEVICE_HANDLE = 400, 401, 407, 2701
+_PACK_UIDS, _PACK_POINTERS, _PACK_WORKSPACE = 1000, 1001, 1003
+# A heuristic or an engine takes its device from its graph's handle. Without one it must be told.
+_DEVICE_BESIDE_GRAPH = {201: 204, 1300: 1307}
+
+
+@dataclass
+class Notes:
+    """What the real descriptor was not told, or will not tell."""
+
+    handle: int | None = None
+    numerical: set[int] | None = None  # set on a plan only
+    pack: dict[int, list[int]] = field(default_factory=dict)
+    finalized: bool = False
+    plan: Plan | None = None
+
+
+@functools.cache
+def _real_device(path: str, description: str) -> int:
+    """Kept for good, as descriptors that outlive their simulation may refer to it."""
+    return RealCudnn(path).create_device(description)
+
+
+class GraphCalls:
+    def __init__(self, driver: Driver, real: RealCudnn, library: ctypes.CDLL, path: str) -> None:
+        self._driver, self._real, self._library, self._gpu = driver, real, library, driver.gpu
+        self._device = _real_device(path, self._gpu.description)
+        self._notes: dict[int, Notes] = {}
+
+    def cudnnBackendSetAttribute(self, descriptor, attribute, kind, count, elements):
+        notes = self._notes.setdefault(descriptor, Notes())
+        if kind == _TYPE_HANDLE:
+            (notes.handle,) = _words(elements, count)
+            self._driver.local(notes.handle, Handle)
+            if attribute == _PLAN_HANDLE:
+                self._real.set_descriptor(descriptor, _PLAN_DEVICE, self._device)
+            elif attribute == _DEVICE_HANDLE:
+                self._real.describe_device(descriptor, self._gpu.description)
+            return SUCCESS
+        status = self._library.cudnnBackendSetAttribute(descriptor, attribute, kind, count, elements)
+        if status != SUCCESS:
+            return status
+        if attribute in _DEVICE_BESIDE_GRAPH and self._notes.get(*_words(elements, 1), Notes()).handle:
+            self._real.set_descriptor(descriptor, _DEVICE_BESIDE_GRAPH[attribute], self._device)
+        elif attribute == _PLAN_CONFIG:
+            notes.numerical = self._real.numerical_notes(*_words(elements, 1))
+        elif attribute in (_PACK_UIDS, _PACK_POINTERS, _PACK_WORKSPACE):
+            notes.pack[attribute] = _words(elements, count)
+        return SUCCESS
+
+    def cudnnBackendFinalize(self, descriptor):
+        notes = self._notes.setdefault(descriptor, Notes())
+        handle = notes.handle and self._driver.local(notes.handle, Handle)
+        status = self._library.cudnnBackendFinalize(descriptor)
+        notes.finalized = status == SUCCESS
+        if notes.finalized and handle and notes.numerical is not None:
+            description, nbytes = (
+                self._real.plan_json(descriptor),
+                self._real.plan_workspace_bytes(descriptor),
+            )
+            plan = Plan("an execution plan", handle.device, description, notes.numerical, nbytes)
+            self._gpu.count("plans_built", f"build {plan.algorithm.name}")
+            if self._gpu.fails(plan.algorithm):
+                raise Failure(NOT_SUPPORTED, f"{plan.algorithm.name} was made to fail")
+            notes.plan = plan
+        return status
+
+    def cudnnBackendDestroyDescriptor(self, descriptor):
+        notes = self._notes.pop(descriptor, None)
+        if notes and notes.plan:
+            notes.plan.alive = False
+        return self._library.cudnnBackendDestroyDescriptor(descriptor)
+
+    def cudnnBackendExecute(self, handle, plan, pack):
+        stream = stream_of(self._driver, handle)
+        plan, pack = self._notes.get(plan, Notes()).plan, self._notes.get(pack, Notes())
+        require(plan and plan.device == stream.device, "the plan was not built with a handle of this device")
+        require(pack.finalized and pack.pack, "the variant pack is not finalized")
+        uids, pointers = pack.pack[_PACK_UIDS], pack.pack[_PACK_POINTERS]
+        require(
+            len(set(uids)) == len(uids) == len(pointers), "the variant pack needs one pointer for each UID"
+        )
+        operands = Operands(self._driver.memory, stream.device)
+        bound = plan.bind(
+            operands, dict(zip(uids, pointers, strict=True)), *pack.pack.get(_PACK_WORKSPACE, [0])
+        )
+        gpu, algorithm = self._gpu, plan.algorithm
+        if gpu.fails(algorithm):
+            raise Failure(EXECUTION_FAILED, f"{algorithm.name} was made to fail")
+        wrong = gpu.wrong(algorithm)
+
+        def run() -> None:
+            operands.scribble()
+            plan.run(bound, wrong)
+
+        gpu.algorithms.append(algorithm)
+        label = f"cudnn {algorithm.direction} {algorithm.name}" + (" fused" if algorithm.fused else "")
+        uses = [plan, self._driver.lookup(handle, Handle), *operands.allocations]
+        work = Work(label, run, plan.seconds * gpu.slowdown(algorithm), uses)
+        self._driver.submit(stream, "cudnn_executions", work)
+
+
+def _words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
