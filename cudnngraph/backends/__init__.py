@@ -1,0 +1,1 @@
+"""The back-end interface, and the three back ends behind it."""

@@ -50,5 +50,6 @@ def blaming(subject: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        error.args = (f"{subject}: {error}",)
+        if not str(error).startswith(subject):
+            error.args = (f"{subject}: {error}",)
         raise

@@ -1,0 +1,130 @@
+"""All that the runtime knows about a back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from ..core.arrays import Array
+from ..core.errors import UnsupportedError
+from ..core.flags import DataType
+from ..graph.operands import Operand, Slot
+from ..graph.steps import ConvPass, Step
+
+ALIGNMENT = 256  # of every allocation, operand and parameter: cuDNN's tensor-core plans need it
+
+Segment: TypeAlias = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A range of device bytes. It keeps `owner`, the allocation, alive."""
+
+    address: int
+    nbytes: int
+    owner: Any = field(compare=False, repr=False)
+
+    def slice(self, offset: int, nbytes: int) -> "Memory":
+        assert offset >= 0 and offset + nbytes <= self.nbytes
+        return Memory(self.address + offset, nbytes, self.owner)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """One way to run one pass of a group of convolutions."""
+
+    name: str  # all that the cache, a pin or a model file keeps of it
+    workspace_bytes: int = 0
+    tf32: bool = False  # float32 operands are rounded to TF32
+    deterministic: bool = True
+    failure: str | None = None  # why the back end already knows that it cannot run
+    recipe: Any = field(default=None, compare=False, repr=False)  # private to the back end
+
+
+@dataclass(frozen=True)
+class Task:
+    """A step with its memory. `scratch` and `workspace` start as garbage and last for this step alone."""
+
+    step: Step
+    memory: Mapping[str, Memory]
+    scratch: Memory
+    workspace: Memory
+    algorithm: Algorithm | None = None  # for a ConvPass
+
+    def __getitem__(self, operand: Operand) -> Memory:
+        return self.memory[operand.name]
+
+
+class Backend(ABC):
+    """Memory and kernels on one device. Work and copies take effect in the order of the calls.
+
+    The handle's lock is held around every call, but calls may come from any thread.
+    """
+
+    device: str  # as `Handle` takes it
+    description: str  # for people: hardware and library versions
+    fingerprint: str  # all that could change which algorithm is best, or what its name means
+    dtypes: frozenset[DataType]
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Zeros. Raises OutOfMemoryError."""
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def write(self, memory: Memory, array: Array) -> None:
+        """Copy in a contiguous array of the same byte size, which the caller may change straight after."""
+
+    @abstractmethod
+    def read_later(self, memory: Memory) -> Callable[[], Array]:
+        """Copy the bytes out as the work so far leaves them. Only calling the result waits."""
+
+    def read(self, memory: Memory) -> Array:
+        return self.read_later(memory)()
+
+    def host_view(self, memory: Memory) -> Array:
+        """The bytes themselves, where the host can address them."""
+        raise UnsupportedError(
+            f"memory on {self.device} cannot be shared with the host. Use numpy() for a copy."
+        )
+
+    @abstractmethod
+    def slot_bytes(self, slot: Slot) -> int: ...
+
+    def scratch_bytes(self, step: Step) -> int:
+        """Arena memory that `step` needs beside its operands, under any algorithm.
+
+        Called for every step before anything is allocated, so it is also where a back end refuses one
+        that it cannot honour, with UnsupportedError.
+        """
+        return 0
+
+    @abstractmethod
+    def algorithms(self, step: ConvPass, workspace_limit: int, measure: bool) -> Sequence[Algorithm]:
+        """Candidates, likeliest first, with at least one that needs no workspace.
+
+        The tuner rejects those that break the limit, `math` or `deterministic`. Only with `measure` may the
+        back end run a search of its own, on its own buffers and within the limit.
+        """
+
+    def recall(self, step: ConvPass, name: str, workspace_limit: int) -> Algorithm | None:
+        """The algorithm of that name, if it can run `step`. Times nothing. The name may come from a file."""
+        return next(
+            (each for each in self.algorithms(step, workspace_limit, False) if each.name == name), None
+        )
+
+    @abstractmethod
+    def compile(self, tasks: Sequence[Task]) -> Segment:
+        """Running the result runs the tasks in order, allocates nothing and need not wait. It keeps them alive."""
+
+    @abstractmethod
+    def time(self, segment: Segment) -> float:
+        """Run a segment, and give the seconds that one run takes on the device."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all work."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release threads, streams and handles. Memory goes with its last reference."""

@@ -1,0 +1,26 @@
+// Random numbers as a pure function of where and when they are needed, so that there is no state to save.
+#pragma once
+
+#include "scalar.h"
+
+namespace cg {
+
+// The finaliser of SplitMix64.
+CG_INLINE unsigned long long scramble(unsigned long long z) {
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ull;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EBull;
+  return z ^ (z >> 31);
+}
+
+// In [0, 1), with 24 bits.
+CG_INLINE float uniform(unsigned long long key, unsigned long long draw, unsigned long long index) {
+  const unsigned long long golden = 0x9E3779B97F4A7C15ull;
+  return float(int(scramble(scramble(key + draw * golden) + index * golden) >> 40)) / (1 << 24);
+}
+
+template <class T>
+CG_INLINE T dropped_out(T x, double rate, float chance) {
+  return chance >= rate ? x * T(1 / (1 - rate)) : T(0);
+}
+
+}  // namespace cg

@@ -1,0 +1,69 @@
+// The optimizers, gradient clipping and dynamic loss scaling.
+#pragma once
+
+#include "scalar.h"
+
+namespace cg {
+
+// Numbered as Method.
+enum Method { kSgd, kMomentum, kAdaGrad, kRmsProp, kAdam };
+
+struct UpdateRule {
+  long long method, bias_correction;
+  double l1, l2, clip_norm;  // a clip_norm of 0 clips nothing
+  double beta1, beta2, eps;
+};
+
+// What is the same for every element of one parameter in one step.
+template <class T>
+struct UpdateFactors {
+  T clip, l1, l2, rate, beta1, rest1, beta2, rest2, root_correction, eps;
+};
+
+// `updates` counts this step too. `squared_norm` is that of all gradients, and is read only when clipping.
+template <class T>
+CG_INLINE UpdateFactors<T> update_factors(const UpdateRule& rule, double rate, double updates,
+                                          double squared_norm, bool decays) {
+  const double room = rule.clip_norm > 0 ? rule.clip_norm / (sqrt_of(squared_norm) + 1e-6) : 1;
+  const double correction1 = rule.bias_correction ? 1 - pow_of(rule.beta1, updates) : 1;
+  const double correction2 = rule.bias_correction ? 1 - pow_of(rule.beta2, updates) : 1;
+  return {T(room < 1 ? room : 1), T(decays ? rule.l1 : 0), T(decays ? rule.l2 : 0),
+          T(rate / correction1),  T(rule.beta1),           T(1 - rule.beta1),
+          T(rule.beta2),          T(1 - rule.beta2),       T(1 / sqrt_of(correction2)),
+          T(rule.eps)};
+}
+
+// The new weight. A method with one moment keeps it in `first`.
+template <class V, class T>
+CG_INLINE V updated(int method, const UpdateFactors<T>& f, V weight, V gradient, V& first, V& second) {
+  const V g = gradient * f.clip + weight * f.l2 + sign_of(weight) * f.l1;
+  switch (method) {
+    case kMomentum:
+      first = first * f.beta1 + g;
+      return weight - first * f.rate;
+    case kAdaGrad:
+      first = first + g * g;
+      return weight - g * f.rate / (sqrt_of(first) + f.eps);
+    case kRmsProp:
+      first = first * f.beta2 + g * g * f.rest2;
+      return weight - g * f.rate / (sqrt_of(first) + f.eps);
+    case kAdam:
+      first = first * f.beta1 + g * f.rest1;
+      second = second * f.beta2 + g * g * f.rest2;
+      return weight - first * f.rate / (sqrt_of(second) * f.root_correction + f.eps);
+    default:
+      return weight - g * f.rate;
+  }
+}
+
+// `state` is (scale, steps since it changed). The scale stays where float32 can hold it and its inverse.
+CG_INLINE void adjust_loss_scale(double* state, bool overflowed) {
+  const double patience = 2000, least = 1.0 / (1 << 24), most = 1 << 30;
+  state[1] += 1;
+  if (!overflowed && state[1] < patience) return;
+  const double scale = state[0] * (overflowed ? 0.5 : 2);
+  state[0] = scale < least ? least : scale > most ? most : scale;
+  state[1] = 0;
+}
+
+}  // namespace cg

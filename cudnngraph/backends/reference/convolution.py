@@ -1,0 +1,93 @@
+"""The three passes of a convolution, one kernel tap at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...core.geometry import Geometry
+from ...graph import steps
+from .elementwise import activate, activation_gradient
+from .frame import Frame, channel_sums, kernel, per_channel
+from .windows import Index, taps
+
+
+def _taps(geometry: Geometry) -> Iterator[tuple[Index, Index, Index]]:
+    """For each group and tap: the weights, the inputs that they meet, and the outputs that those feed."""
+    ins, outs = geometry.in_channels // geometry.groups, geometry.out_channels // geometry.groups
+    everything = slice(None)
+    for tap, inputs, outputs in taps(geometry.window):
+        if geometry.flipped:
+            tap = tuple(-1 - k for k in tap)
+        for group in range(geometry.groups):
+            read, written = slice(group * ins, (group + 1) * ins), slice(group * outs, (group + 1) * outs)
+            yield (written, everything, *tap), (everything, read, *inputs), (everything, written, *outputs)
+
+
+def _mix_channels(matrix: Array, array: Array) -> Array:
+    return np.moveaxis(np.tensordot(matrix, array, (1, 1)), 0, 1)
+
+
+def convolve(geometry: Geometry, x: Array, w: Array) -> Array:
+    y = np.zeros(geometry.y_dims)
+    for weights, inputs, outputs in _taps(geometry):
+        y[outputs] += _mix_channels(w[weights], x[inputs])
+    return y
+
+
+def data_gradient(geometry: Geometry, dy: Array, w: Array) -> Array:
+    dx = np.zeros(geometry.x_dims)
+    for weights, inputs, outputs in _taps(geometry):
+        dx[inputs] += _mix_channels(w[weights].T, dy[outputs])
+    return dx
+
+
+def filter_gradient(geometry: Geometry, x: Array, dy: Array) -> Array:
+    dw = np.zeros(geometry.filter_dims)
+    all_but_channels = (0, *range(2, x.ndim))
+    for weights, inputs, outputs in _taps(geometry):
+        dw[weights] = np.tensordot(dy[outputs], x[inputs], (all_but_channels, all_but_channels))
+    return dw
+
+
+def _split(group: steps.ConvGroup, array: Array) -> list[Array]:
+    return [array[:, channels.start : channels.stop] for channels in group.channel_ranges]
+
+
+@kernel(steps.ConvForward)
+def _forward(step: steps.ConvForward, frame: Frame) -> None:
+    run, x = data_gradient if step.group.transposed else convolve, frame[step.x]
+    parts = []
+    for geometry, weight, bias in zip(step.group.branches, step.weights, step.biases, strict=True):
+        parts.append(run(geometry, x, frame[weight]) + (per_channel(frame[bias], x) if bias else 0))
+    y = activate(step.activation, np.concatenate(parts, axis=1) + (frame[step.addend] if step.addend else 0))
+    frame[step.y] = np.where(frame[step.mask] != 0, y, 0) if step.mask else y
+
+
+@kernel(steps.ConvData)
+def _backward_data(step: steps.ConvData, frame: Frame) -> None:
+    run = convolve if step.group.transposed else data_gradient
+    dx = frame[step.addend] if step.addend else np.zeros(step.dx.dims)
+    for geometry, weight, dy in zip(
+        step.group.branches, step.weights, _split(step.group, frame[step.dy]), strict=True
+    ):
+        dx += run(geometry, dy, frame[weight])
+    if step.activated:
+        dx = activation_gradient(step.activation, frame[step.activated], dx)
+    frame[step.dx] = np.where(frame[step.keep] != 0, dx, 0) if step.keep else dx
+
+
+@kernel(steps.ConvFilter)
+def _backward_filter(step: steps.ConvFilter, frame: Frame) -> None:
+    x, dys = frame[step.x], _split(step.group, frame[step.dy])
+    for geometry, dweight, dbias, dy in zip(step.group.branches, step.weights, step.biases, dys, strict=True):
+        if dweight:
+            frame[dweight] = filter_gradient(geometry, *((dy, x) if step.group.transposed else (x, dy)))
+        frame[dbias] = channel_sums(dy)
+
+
+@kernel(steps.Binarize)
+def _binarize(step: steps.Binarize, frame: Frame) -> None:
+    w = frame[step.weight]
+    magnitude = np.abs(w).mean(axis=tuple(range(1, w.ndim)), keepdims=True)
+    frame[step.binary] = np.where(w > 0, magnitude, -magnitude)

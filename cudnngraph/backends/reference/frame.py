@@ -1,0 +1,62 @@
+"""How a reference kernel reads and writes its operands."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...graph.operands import Dense, Operand, Output
+from ...graph.steps import Step
+from ..host import view
+from ..interface import Task
+
+Kernel = TypeVar("Kernel", bound=Callable[..., None])
+
+KERNELS: dict[type[Step], Callable[[Any, "Frame"], None]] = {}
+
+
+def kernel(step_type: type[Step]) -> Callable[[Kernel], Kernel]:
+    def register(function: Kernel) -> Kernel:
+        KERNELS[step_type] = function
+        return function
+
+    return register
+
+
+class Frame:
+    """Operands as float64 arrays in NCHW order."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def raw(self, operand: Operand) -> Array:
+        """The memory itself, in its own dtype."""
+        flat = view(self._task[operand]).view(operand.dtype.storage)[: math.prod(operand.dims)]
+        if not isinstance(operand, Dense):
+            return flat.reshape(operand.dims)
+        return flat.reshape(operand.shape).transpose(np.argsort(operand.layout.axes(len(operand.dims))))
+
+    def __getitem__(self, operand: Operand) -> Array:
+        return self.raw(operand).astype(np.float64)
+
+    def __setitem__(self, destination: Operand | Output | None, result: Array | float) -> None:
+        if isinstance(destination, Output):
+            loss_scale = self[destination.loss_scale][0] if destination.loss_scale else 1
+            result = np.reshape(result, destination.array.dims) * destination.alpha / loss_scale
+            if destination.beta:  # not "0 *": the old value may be NaN
+                result = result + destination.beta * self[destination.array]
+            destination = destination.array
+        if destination:
+            self.raw(destination)[...] = result
+
+
+def per_channel(values: Any, like: Array) -> Array:
+    """`values`, one per channel, shaped to broadcast against `like`."""
+    return np.reshape(values, (1, -1) + (1,) * (like.ndim - 2))
+
+
+def channel_sums(array: Array) -> Array:
+    sums: Array = array.sum(axis=(0, *range(2, array.ndim)))
+    return sums

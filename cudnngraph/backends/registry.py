@@ -1,0 +1,48 @@
+"""From a device string to a back end. Nothing of a back end is loaded until it is asked for."""
+
+import re
+import warnings
+
+from ..core.errors import ArgumentError, DeviceError
+from .interface import Backend
+
+
+def devices() -> list[str]:
+    """The devices that can be used here, best first."""
+    from . import cuda
+
+    try:
+        gpus = cuda.device_count()
+    except DeviceError:
+        gpus = 0
+    return [*(f"cuda:{index}" for index in range(gpus)), "cpu", "reference"]
+
+
+def open_backend(device: object, threads: int | None) -> Backend:
+    name = device.lower() if isinstance(device, str) else ""
+    if name == "auto":
+        return _best_backend(threads)
+    if name == "reference":
+        from .reference import ReferenceBackend
+
+        return ReferenceBackend()
+    if name == "cpu":
+        from .cpu import CpuBackend
+
+        return CpuBackend(threads)
+    if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", name):
+        from . import cuda
+
+        return cuda.open_device(int(match[1] or 0))
+    raise ArgumentError(f"device must be one of auto, cuda, cuda:N, cpu, reference, not {device!r}.")
+
+
+def _best_backend(threads: int | None) -> Backend:
+    from . import cuda
+
+    if cuda.gpu_present():
+        try:
+            return cuda.open_device(0)
+        except DeviceError as error:
+            warnings.warn(f"There is a GPU, but cudnngraph will run on the CPU: {error}", stacklevel=4)
+    return open_backend("cpu", threads)

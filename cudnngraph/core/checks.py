@@ -1,0 +1,150 @@
+"""Validators that turn what a caller passed into plain Python values, or say what was expected."""
+
+import math
+import numbers
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from .errors import ArgumentError, ShapeError
+
+Dims: TypeAlias = tuple[int, ...]
+PerAxis: TypeAlias = int | tuple[int, ...]
+Padding: TypeAlias = int | tuple[tuple[int, int], ...] | Literal["same"]
+
+MAX_SIZE = 2**31 - 1
+MAX_ELEMENTS = 2**40
+MAX_SPATIAL_AXES = 3
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def integer(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise ArgumentError(f"{name} must be an integer from {least} to {most}, not {value!r}.")
+    return int(value)
+
+
+def count(name: str, value: Any) -> int:
+    return integer(name, value, least=0)
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 1e300:
+        raise ArgumentError(f"{name} must be a finite number, not {value!r}.")
+    return float(value)
+
+
+def non_negative(name: str, value: Any) -> float:
+    if real(name, value) < 0:
+        raise ArgumentError(f"{name} must not be negative, but is {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if real(name, value) <= 0:
+        raise ArgumentError(f"{name} must be above 0, not {value!r}.")
+    return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if not 0 <= real(name, value) < 1:
+        raise ArgumentError(f"{name} must be at least 0 and below 1, not {value!r}.")
+    return float(value)
+
+
+def boolean(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ArgumentError(f"{name} must be a non-empty string, not {value!r}.")
+    return value
+
+
+def optional(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def several(check: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any, ...]]:
+    def check_each(name: str, values: Any) -> tuple[Any, ...]:
+        if not is_sequence(values) or len(values) == 0:
+            raise ArgumentError(f"{name} must be a non-empty list, not {values!r}.")
+        return tuple(check(f"each of {name}", value) for value in values)
+
+    return check_each
+
+
+def dims(name: str, value: Any) -> Dims:
+    sizes: Dims = several(integer)(name, value)
+    if len(sizes) > MAX_SPATIAL_AXES + 2:
+        raise ShapeError(f"{name} {sizes} has {len(sizes)} axes; the most is batch, channels and 3 spatial.")
+    if math.prod(sizes) > MAX_ELEMENTS:
+        raise ShapeError(f"{name} {sizes} holds more than 2^40 elements. Use a smaller batch or image.")
+    return sizes
+
+
+def per_axis(name: str, value: Any, least: int = 1) -> PerAxis:
+    if is_sequence(value):
+        return several(lambda each, size: integer(each, size, least))(name, value)
+    return integer(name, value, least)
+
+
+def padding(name: str, value: Any) -> Padding:
+    if isinstance(value, str):
+        if value.lower() != "same":
+            raise ArgumentError(f'{name} must be "same", a number, or one entry per axis, not {value!r}.')
+        return "same"
+    return several(_before_and_after)(name, value) if is_sequence(value) else count(name, value)
+
+
+def _before_and_after(name: str, value: Any) -> tuple[int, int]:
+    pair = value if is_sequence(value) else (value, value)
+    if len(pair) != 2:
+        raise ArgumentError(f"{name} must be a number or a (before, after) pair, not {value!r}.")
+    return count(name, pair[0]), count(name, pair[1])
+
+
+def spread(name: str, value: Any, axes: int) -> tuple[Any, ...]:
+    """One entry per spatial axis, from a single entry or a tuple of them."""
+    if not isinstance(value, tuple):
+        return (value,) * axes
+    if len(value) != axes:
+        raise ShapeError(
+            f"{name} {value} is for {len(value)} spatial axes, but the input has {axes}. "
+            "Give one number, or one per axis."
+        )
+    return value
+
+
+_BYTE_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base ** (power + 1)
+    for power, prefix in enumerate("kmgt")
+    for suffix, base in (("b", 1000), ("ib", 1024), ("", 1024))
+}
+
+
+def byte_count(name: str, value: Any) -> int:
+    if not isinstance(value, str):
+        return integer(name, value, least=0, most=2**62)
+    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d*)?)\s*([a-z]*)\s*", value.lower())
+    if not match or match[2] not in _BYTE_UNITS:
+        raise ArgumentError(f'{name} must be a number of bytes or a size such as "256MiB", not {value!r}.')
+    return int(float(match[1]) * _BYTE_UNITS[match[2]])
+
+
+def fields(record: object, **checks: Callable[[str, Any], Any]) -> None:
+    """Validate and normalise the named fields of a frozen dataclass, from its `__post_init__`."""
+    for name, check in checks.items():
+        object.__setattr__(record, name, check(name, getattr(record, name)))
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,79 @@
+"""Frozen, validated descriptions of tensors, filters and convolutions, as in cuDNN."""
+
+import math
+from dataclasses import dataclass
+
+from . import checks
+from .checks import Dims, Padding, PerAxis
+from .errors import ArgumentError, ShapeError
+from .flags import ConvMode, DataType, Layout, Math
+from .geometry import Geometry, slide
+
+
+@dataclass(frozen=True)
+class TensorDescriptor:
+    """A dense tensor. `dims` are in the order of `layout`; no dims make a scalar."""
+
+    dims: Dims
+    layout: Layout = Layout.NCHW
+    dtype: DataType = DataType.FLOAT32
+
+    def __post_init__(self) -> None:
+        checks.fields(self, layout=Layout.parse, dtype=DataType.parse)
+        if not isinstance(self.dims, tuple) or self.dims:
+            checks.fields(self, dims=checks.dims)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.dims) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class FilterDescriptor:
+    """Convolution weights. `dims` are (out, in / groups, *kernel) whatever the layout."""
+
+    dims: Dims
+    layout: Layout = Layout.NCHW
+    dtype: DataType = DataType.FLOAT32
+
+    def __post_init__(self) -> None:
+        checks.fields(self, dims=checks.dims, layout=Layout.parse, dtype=DataType.parse_real)
+        if len(self.dims) < 3:
+            raise ShapeError(f"a filter has dims (out, in / groups, *kernel), not {self.dims}.")
+
+
+@dataclass(frozen=True)
+class ConvolutionDescriptor:
+    """How a filter slides over a tensor. Sizes are one int, or one per spatial axis."""
+
+    padding: Padding = 0
+    stride: PerAxis = 1
+    dilation: PerAxis = 1
+    groups: int = 1
+    mode: ConvMode = ConvMode.CROSS_CORRELATION
+    math: Math = Math.DEFAULT
+    dtype: DataType = DataType.FLOAT32
+
+    def __post_init__(self) -> None:
+        checks.fields(self, padding=checks.padding, stride=checks.per_axis, dilation=checks.per_axis)
+        checks.fields(self, groups=checks.integer, mode=ConvMode.parse, math=Math.parse)
+        checks.fields(self, dtype=DataType.parse_real)
+
+    def output_dims(self, x: TensorDescriptor, w: FilterDescriptor) -> Dims:
+        """The dims of the convolution of `x` with `w`, in the layout of `x`."""
+        if not isinstance(x, TensorDescriptor) or not isinstance(w, FilterDescriptor):
+            raise ArgumentError(f"output_dims takes a tensor and a filter descriptor, not {x!r} and {w!r}.")
+        if not x.dtype == w.dtype == self.dtype:
+            raise ArgumentError(
+                f"x is {x.dtype}, w is {w.dtype} and the convolution {self.dtype}. Use one dtype."
+            )
+        dims = x.layout.to_nchw(x.dims)
+        if len(dims) != len(w.dims) or dims[1] != w.dims[1] * self.groups:
+            raise ShapeError(
+                f"filter {w.dims} with groups={self.groups} needs a tensor of {len(w.dims)} axes and "
+                f"{w.dims[1] * self.groups} channels, not {x.dims} in {x.layout}."
+            )
+        axes = len(dims) - 2
+        stride, dilation = (checks.spread(name, getattr(self, name), axes) for name in ("stride", "dilation"))
+        window = slide(dims[2:], w.dims[2:], stride, dilation, self.padding)
+        return x.layout.from_nchw(Geometry(dims[0], dims[1], w.dims[0], window, self.groups).y_dims)

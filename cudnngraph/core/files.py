@@ -1,0 +1,33 @@
+"""Writing a file so that no crash or full disk can harm the one before it."""
+
+import os
+import secrets
+from pathlib import Path
+
+from .errors import ArgumentError, FileError
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not Path(path).name:
+        raise ArgumentError(f"path must name a file, not {path!r}.")
+    return Path(path)
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
+    """Write aside, then rename. With `durable`, the bytes reach the disk before the name does."""
+    target = Path(os.path.realpath(path))  # a link stays a link
+    aside = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with aside.open("xb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        aside.replace(target)
+    except OSError as error:
+        raise FileError(
+            f"cannot write {path}: {error.strerror}. Check the folder and its free space."
+        ) from error
+    finally:
+        if os.path.lexists(aside):
+            aside.unlink()

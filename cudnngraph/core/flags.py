@@ -1,0 +1,128 @@
+"""The Builder's flags. Each takes a member or its string, in any letter case."""
+
+from enum import StrEnum
+from typing import Any, Self
+
+import numpy as np
+
+from .checks import Dims
+from .errors import ArgumentError
+
+
+class Flag(StrEnum):
+    @classmethod
+    def parse(cls, name: str, value: Any) -> Self:
+        for member in cls:
+            if isinstance(value, str) and value.lower() == member.lower():
+                return member
+        raise ArgumentError(f"{name} must be one of {', '.join(cls)}, not {value!r}.")
+
+
+class Layout(Flag):
+    """The order of a tensor's axes. Inside the library, dims are always (batch, channels, *spatial)."""
+
+    NCHW = "NCHW"
+    NHWC = "NHWC"
+    CHWN = "CHWN"
+
+    def axes(self, rank: int) -> Dims:
+        """For each stored axis, its place in NCHW. With no spatial axes there is only one order."""
+        if rank < 3 or self is Layout.NCHW:
+            return tuple(range(rank))
+        spatial = range(2, rank)
+        return (0, *spatial, 1) if self is Layout.NHWC else (1, *spatial, 0)
+
+    def from_nchw(self, dims: Dims) -> Dims:
+        return tuple(dims[axis] for axis in self.axes(len(dims)))
+
+    def to_nchw(self, shape: Dims) -> Dims:
+        axes = self.axes(len(shape))
+        return tuple(shape[axes.index(axis)] for axis in range(len(shape)))
+
+    def batch_axis(self, rank: int) -> int:
+        return self.axes(rank).index(0)
+
+    def channel_axis(self, rank: int) -> int:
+        return self.axes(rank).index(1)
+
+
+class DataType(Flag):
+    """An element type. The integers are for labels and counters only."""
+
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    INT32 = "int32"
+    INT64 = "int64"
+
+    @classmethod
+    def parse(cls, name: str, value: Any) -> Self:
+        is_numpy = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number))
+        return super().parse(name, np.dtype(value).name if is_numpy else value)
+
+    @classmethod
+    def parse_real(cls, name: str, value: Any) -> Self:
+        dtype = cls.parse(name, value)
+        if not dtype.is_real:
+            raise ArgumentError(f"{name} must be float32, float64, float16 or bfloat16, not {dtype}.")
+        return dtype
+
+    @property
+    def is_real(self) -> bool:
+        return "float" in self
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        """The NumPy type that holds the bits; NumPy has no bfloat16."""
+        return np.dtype("uint16" if self is DataType.BFLOAT16 else self.value)
+
+    @property
+    def itemsize(self) -> int:
+        return self.storage.itemsize
+
+    @property
+    def master(self) -> "DataType":
+        """The type of weights, sums and losses in a network of this type."""
+        return DataType.FLOAT64 if self is DataType.FLOAT64 else DataType.FLOAT32
+
+
+class ConvMode(Flag):
+    CROSS_CORRELATION = "cross_correlation"
+    CONVOLUTION = "convolution"
+
+
+class Math(Flag):
+    DEFAULT = "default"
+    STRICT = "strict"
+
+
+class ActivationMode(Flag):
+    IDENTITY = "identity"
+    RELU = "relu"
+    LEAKY = "leaky"
+    CLIPPED_RELU = "clipped_relu"
+    ELU = "elu"
+    SIGMOID = "sigmoid"
+    TANH = "tanh"
+    PRELU = "prelu"
+    THRESHOLD = "threshold"
+
+
+class PoolingMode(Flag):
+    AVERAGE_EXCLUDE_PADDING = "average_exclude_padding"
+    AVERAGE_INCLUDE_PADDING = "average_include_padding"
+    MAX = "max"
+
+
+class BatchNormMode(Flag):
+    SPATIAL = "spatial"
+    PER_ACTIVATION = "per_activation"
+
+
+class Direction(Flag):
+    """The three passes of a convolution layer, under cuDNN's names."""
+
+    FORWARD = "forward"
+    BACKWARD_DATA = "backward_data"
+    BACKWARD_FILTER = "backward_filter"

@@ -1,0 +1,35 @@
+"""How sizes, times and tables are written in messages and reports."""
+
+from collections.abc import Iterable, Sequence
+
+
+def show_dims(dims: Iterable[int]) -> str:
+    return "x".join(map(str, dims)) or "a scalar"
+
+
+def show_bytes(count: int) -> str:
+    for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >= 2**power:
+            return f"{count / 2**power:.1f} {unit}"
+    return f"{count} B"
+
+
+def show_seconds(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds * 1e3:.3f} ms"
+
+
+def show_names(names: Iterable[str], most: int = 12) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (", ..." if len(listed) > most else "") or "none"
+
+
+def table(rows: Sequence[Sequence[str]], align: str) -> str:
+    """Plain-text columns under the first row as a heading; `align` has a "<" or ">" for each."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join(
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+        ).rstrip()
+        for row in ruled
+    )

@@ -1,0 +1,102 @@
+"""A network's structure: named nodes in the order they run. It holds no sizes and no weights."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ..core import checks
+from ..core.checks import Dims
+from ..core.errors import ArgumentError, ShapeError, blaming
+from ..core.flags import DataType, Layout
+from .operands import Slot
+from .ops import Op, ParameterSpec
+
+
+@dataclass(frozen=True)
+class Node:
+    """One call of a layer. Its single output goes by the node's name."""
+
+    name: str  # the layer's, then "#2" for its second call and "[1]" for a piece of a split
+    op: Op
+    inputs: tuple[str, ...]
+    layer: str
+    shares: str | None = None  # the layer whose weight it uses
+
+    @property
+    def data_inputs(self) -> tuple[str, ...]:
+        return self.inputs[: self.op.data_inputs]
+
+    @property
+    def title(self) -> str:
+        return f'{self.op.kind} "{self.name}"'
+
+    def parameter_name(self, role: str) -> str:
+        return f"{self.shares if self.shares and role == 'weight' else self.layer}.{role}"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+    layout: Layout
+    dtype: DataType
+    layers: tuple[str, ...]  # in order of creation
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a module's name, to that of its output
+
+    @cached_property
+    def live_nodes(self) -> tuple[Node, ...]:
+        """The nodes whose values reach an output. The rest are there to lend a size."""
+        needed, live = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node.name in needed:
+                needed.update(node.data_inputs)
+                live.append(node)
+        return tuple(reversed(live))
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How often each value is read, by live nodes and as an output."""
+        return Counter([name for node in self.live_nodes for name in node.data_inputs] + list(self.outputs))
+
+    def slots(self, input_dims: Sequence[Dims]) -> dict[str, Slot]:
+        """Every value, at these input sizes."""
+        slots = {
+            name: Slot(name, dims, self.dtype) for name, dims in zip(self.inputs, input_dims, strict=True)
+        }
+        for node in self.nodes:
+            with blaming(node.title):
+                dims = output_dims(node.op, tuple(slots[name] for name in node.inputs))
+            slots[node.name] = Slot(node.name, dims, self.dtype)
+        return slots
+
+    def parameters(self, slots: Mapping[str, Slot]) -> dict[str, ParameterSpec]:
+        """The parameters and running statistics of the live nodes, in their layers' order of creation."""
+        specs: dict[str, ParameterSpec] = {}
+        for node in self.live_nodes:
+            for role, spec in node.op.parameters(slots[node.inputs[0]]).items():
+                with blaming(node.title):
+                    name = node.parameter_name(role)
+                    require_same_parameter(name, specs.setdefault(name, spec).dims, spec.dims)
+        rank = {layer: index for index, layer in enumerate(self.layers)}
+        return dict(sorted(specs.items(), key=lambda item: rank[item[0].rpartition(".")[0]]))
+
+
+def output_dims(op: Op, inputs: tuple[Slot, ...]) -> Dims:
+    """An op's shape rule, with the checks that hold for all of them."""
+    least, most = op.arity
+    if not least <= len(inputs) <= most:
+        wanted = (
+            f"{least}" if least == most else f"at least {least}" if len(inputs) < least else f"at most {most}"
+        )
+        raise ArgumentError(f"takes {wanted} input{'s' * (most > 1)}, but got {len(inputs)}.")
+    return checks.dims("the output", op.output_dims(inputs))
+
+
+def require_same_parameter(name: str, existing: Dims, needed: Dims) -> None:
+    if existing != needed:
+        raise ShapeError(
+            f'"{name}" has shape {existing}, but this input needs {needed}. '
+            "Give an input of the channels and size that the layer was built for, or use a new layer."
+        )

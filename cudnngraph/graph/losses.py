@@ -1,0 +1,155 @@
+"""Losses: frozen records of settings. Every loss is a mean."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from ..core import checks
+from ..core.arrays import Array
+from ..core.errors import ArgumentError, ShapeError
+
+
+@dataclass(frozen=True)
+class BuiltinLoss:
+    name: ClassVar[str]
+
+    @property
+    def takes_labels(self) -> bool:
+        """Whether the target is integers with no channel axis, and not an array like the output."""
+        return False
+
+    def check_channels(self, channels: int) -> None:
+        """Refuse an output that this loss makes no sense of."""
+
+    def check_target(self, target: Array, channels: int) -> None:
+        """Refuse values that this loss makes no sense of."""
+
+
+@dataclass(frozen=True)
+class MeanSquaredError(BuiltinLoss):
+    name = "mse"
+
+
+@dataclass(frozen=True)
+class MeanAbsoluteError(BuiltinLoss):
+    name = "l1"
+
+
+@dataclass(frozen=True)
+class Huber(BuiltinLoss):
+    """Half the squared error up to `delta`, and linear beyond."""
+
+    name = "huber"
+    delta: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.fields(self, delta=checks.positive)
+
+
+@dataclass(frozen=True)
+class BinaryCrossEntropy(BuiltinLoss):
+    name = "binary_cross_entropy"
+
+    def check_target(self, target: Array, channels: int) -> None:
+        _check_probabilities(self.name, target)
+
+
+@dataclass(frozen=True)
+class CrossEntropy(BuiltinLoss):
+    """Cross-entropy of logits, with classes on the channel axis.
+
+    Args:
+        weights: One per class.
+        ignore: A label that counts for nothing.
+        probabilities: The target has the output's shape, in place of integer labels.
+    """
+
+    name = "cross_entropy"
+    weights: tuple[float, ...] | None = None
+    ignore: int | None = None
+    probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        checks.fields(self, weights=checks.optional(checks.several(checks.non_negative)))
+        checks.fields(self, ignore=checks.optional(lambda name, label: checks.integer(name, label, -(2**31))))
+        checks.fields(self, probabilities=checks.boolean)
+        if self.probabilities and self.ignore is not None:
+            raise ArgumentError(
+                "ignore= needs integer labels. With probabilities, give those pixels weight 0."
+            )
+
+    @property
+    def takes_labels(self) -> bool:
+        return not self.probabilities
+
+    def check_channels(self, channels: int) -> None:
+        if channels == 1:
+            raise ShapeError('cross_entropy of one channel is always 0. Use two, or "binary_cross_entropy".')
+        if self.weights is not None and len(self.weights) != channels:
+            raise ShapeError(f"cross_entropy has {len(self.weights)} class weights for {channels} channels.")
+
+    def check_target(self, target: Array, channels: int) -> None:
+        if self.probabilities:
+            _check_probabilities(self.name, target)
+        elif target.min() < 0 or target.max() >= channels:
+            wrong = target[((target < 0) | (target >= channels)) & (target != self.ignore)]
+            if wrong.size:
+                raise ArgumentError(
+                    f"label {wrong[0]} is not one of the {channels} classes, 0 to {channels - 1}. "
+                    f"To skip it, use cg.CrossEntropy(ignore={wrong[0]})."
+                )
+
+
+def _check_probabilities(name: str, target: Array) -> None:
+    if target.min() < 0 or target.max() > 1:
+        wrong = target[(target < 0) | (target > 1)][0]
+        raise ArgumentError(f"{name} needs targets from 0 to 1, but got {wrong}. Scale them first.")
+
+
+@dataclass(frozen=True)
+class CustomLoss:
+    """A user's object with `forward(y, target) -> float` and `backward(y, target) -> dy`, in NumPy."""
+
+    name: str
+    code: Any = field(compare=False, repr=False)
+
+    @property
+    def takes_labels(self) -> bool:
+        return bool(getattr(self.code, "takes_labels", False))
+
+    def evaluate(self, y: Array, target: Array) -> float:
+        value = np.asarray(self.code.forward(y, target))
+        if value.size != 1 or value.dtype.kind not in "iuf":
+            raise ShapeError(f'loss "{self.name}": forward must return one number, not {value!r}.')
+        return float(value.item())
+
+
+AnyLoss: TypeAlias = BuiltinLoss | CustomLoss
+
+BUILTIN_LOSSES: dict[str, type[BuiltinLoss]] = {
+    kind.name: kind for kind in (MeanSquaredError, MeanAbsoluteError, Huber, CrossEntropy, BinaryCrossEntropy)
+}
+
+
+def custom_name(code: Any) -> str:
+    """The name under which a model file asks for a user's object."""
+    return str(getattr(code, "name", None) or getattr(code, "__name__", type(code).__name__))
+
+
+def is_custom(code: Any) -> bool:
+    methods = (getattr(code, name, None) for name in ("forward", "backward"))
+    return all(map(callable, methods)) and not isinstance(code, type)
+
+
+def parse_loss(loss: Any) -> AnyLoss | None:
+    if loss is None or isinstance(loss, BuiltinLoss | CustomLoss):
+        return loss
+    if isinstance(loss, str) and loss.lower() in BUILTIN_LOSSES:
+        return BUILTIN_LOSSES[loss.lower()]()
+    if is_custom(loss):
+        return CustomLoss(custom_name(loss), loss)
+    raise ArgumentError(
+        f"loss must be one of {', '.join(BUILTIN_LOSSES)}, an object such as cg.CrossEntropy(), or your own "
+        f"with forward(y, target) and backward(y, target); not {loss!r}."
+    )

@@ -1,0 +1,227 @@
+"""From a graph at one set of sizes to lists of steps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.checks import Dims
+from ..core.errors import UnsupportedError, blaming
+from ..core.flags import DataType
+from . import steps
+from .fused import Fused
+from .fusion import fuse_gradients, group_convolutions
+from .graph import Graph, Node
+from .losses import AnyLoss, BuiltinLoss, CustomLoss
+from .operands import Dense, Output, Slot
+from .ops import BatchNorm, ParameterSpec
+from .site import Site, Tape, parameter_operand
+from .steps import Step
+
+LOSS_SCALE = Dense("state:loss_scale", (2,), DataType.FLOAT64)
+
+
+@dataclass(frozen=True)
+class Scalars:
+    """The (alpha, beta) of each pass."""
+
+    forward: tuple[float, float] = (1.0, 0.0)
+    backward: tuple[float, float] = (1.0, 0.0)
+    parameters: tuple[float, float] = (1.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """Everything that decides the steps, and so the key of any program made from them."""
+
+    graph: Graph
+    input_dims: tuple[Dims, ...]
+    losses: tuple[AnyLoss | None, ...]  # one per output
+    scalars: Scalars = Scalars()
+    frozen: frozenset[str] = frozenset()  # parameters
+    seed: int = 0
+    fuse: bool = True
+
+    @cached_property
+    def slots(self) -> dict[str, Slot]:
+        return self.graph.slots(self.input_dims)
+
+    @cached_property
+    def parameters(self) -> dict[str, ParameterSpec]:
+        return self.graph.parameters(self.slots)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return group_convolutions(self.graph, self.slots, self.fuse)
+
+    @cached_property
+    def trained(self) -> list[str]:
+        """The parameters that get a gradient: not frozen, and not merely shaping a mask."""
+        reached, names = set(self.graph.outputs), set()
+        for node in reversed(self.graph.live_nodes):
+            if node.name in reached:
+                reached.update(_differentiable_inputs(node))
+                names.update(self._parameter_names(node))
+        learned = (name for name, spec in self.parameters.items() if not spec.is_statistic)
+        return [name for name in learned if name in names and name not in self.frozen]
+
+    @property
+    def loss_scale(self) -> Dense | None:
+        return LOSS_SCALE if self.graph.dtype is DataType.FLOAT16 and any(self.losses) else None
+
+    # The dense arrays at the edges
+
+    @cached_property
+    def edges(self) -> dict[str, list[Dense | None]]:
+        """x, dx, y, dy, target and weight, for each input or output. The last two are None without a loss."""
+        graph = self.graph
+        edges: dict[str, list[Dense | None]] = {
+            role: [] for role in ("x", "dx", "y", "dy", "target", "weight")
+        }
+
+        def add(role: str, dims: Dims | None, dtype: DataType) -> None:
+            name = f"{role}:{len(edges[role])}:edge"
+            edges[role].append(Dense(name, dims, dtype, graph.layout) if dims else None)
+
+        for dims in self.input_dims:
+            add("x", dims, graph.dtype)
+            add("dx", dims, graph.dtype)
+        for name, loss in zip(graph.outputs, self.losses, strict=True):
+            dims, master = self.slots[name].dims, graph.dtype.master
+            per_pixel = (dims[0], 1, *dims[2:])
+            add("y", dims, graph.dtype)
+            add("dy", dims, master if loss else graph.dtype)  # the gradient of a mean underflows in 16 bits
+            if loss and loss.takes_labels:
+                add("target", per_pixel, DataType.INT32)
+            else:
+                add("target", dims if loss else None, master)
+            add("weight", per_pixel if loss else None, master)
+        return edges
+
+    def edge(self, role: str, index: int) -> Dense:
+        edge = self.edges[role][index]
+        assert edge
+        return edge
+
+    def loss_result(self, index: int | None = None) -> Dense:
+        """One output's (mean, sum of weights); with no index, the total of the means."""
+        name, dims = ("total", (1,)) if index is None else (index, (2,))
+        return Dense(f"loss:{name}:edge", dims, self.graph.dtype.master)
+
+    # The passes
+
+    def check_training(self) -> None:
+        """Refuse sizes that serve for inference only."""
+        for node in self._batch_norms:
+            with blaming(node.title):
+                node.op.check_training(self.slots[node.inputs[0]])
+
+    @cached_property
+    def _batch_norms(self) -> list[Node]:
+        nodes = (node for node in self.graph.live_nodes if isinstance(node.op, BatchNorm))
+        return [node for node in nodes if node.parameter_name("weight") not in self.frozen]
+
+    def forward(self, training: bool) -> list[Step]:
+        tape = self._tape(training)
+        program: list[Step] = [
+            steps.Load(name, self.edge("x", index), self.slots[name])
+            for index, name in enumerate(self.graph.inputs)
+            if self.graph.uses[name]
+        ]
+        for node in self.nodes:
+            program += node.op.forward(Site(node, tape))
+        for index, name in enumerate(self.graph.outputs):
+            program.append(
+                steps.Store(name, self.slots[name], Output(self.edge("y", index), *self.scalars.forward))
+            )
+        return program
+
+    def loss(self, gradients: bool, weighted: Sequence[bool] = ()) -> list[Step]:
+        program: list[Step] = []
+        for index, (name, loss) in enumerate(zip(self.graph.outputs, self.losses, strict=True)):
+            if not loss:
+                continue
+            y, target, dy = (self.edge(role, index) for role in ("y", "target", "dy"))
+            weights = self.edge("weight", index) if weighted and weighted[index] else None
+            result, total, accumulate = self.loss_result(index), self.loss_result(), bool(program)
+            if isinstance(loss, BuiltinLoss):
+                wanted = dy if gradients else None
+                program.append(steps.Loss(name, loss, y, target, weights, wanted, result, total, accumulate))
+            elif weights:
+                raise UnsupportedError(f'loss "{loss.name}" takes no weight=. Put the weights in its target.')
+            else:
+                function = partial(_run_custom_loss, loss, y, gradients, accumulate)
+                outputs = (result, total, dy) if gradients else (result, total)
+                program.append(steps.Host(loss.name, function, (y, target, total), outputs))
+        return program
+
+    def backward(self, wanted_inputs: Sequence[bool], parameters: bool = True) -> list[Step]:
+        tape = self._gradient_tape(wanted_inputs, parameters)
+        gradients: dict[str, Slot] = {}
+        program: list[Step] = []
+
+        def accumulate(name: str, share: Slot) -> None:
+            if name in gradients:
+                total = Slot(f"{name}:sum{len(program)}:gradient", share.dims, share.dtype)
+                program.append(steps.Add(name, gradients[name], share, total))
+                share = total
+            gradients[name] = share
+
+        for index, name in enumerate(self.graph.outputs):
+            if name in tape.needs_gradient:
+                dy = Slot(f"{name}:dy{index}:gradient", self.slots[name].dims, self.graph.dtype)
+                program.append(
+                    steps.Load(name, self.edge("dy", index), dy, self.scalars.forward[0], self.loss_scale)
+                )
+                accumulate(name, dy)
+        for node in reversed(self.nodes):
+            if node.name in gradients:
+                site = Site(node, tape)
+                program += node.op.backward(site, gradients[node.name])
+                for name, share in site.contributions:
+                    accumulate(name, share)
+        for index, name in enumerate(self.graph.inputs):
+            if wanted_inputs[index]:
+                if name not in gradients:
+                    gradients[name] = Slot(f"{name}:zero:gradient", self.slots[name].dims, self.graph.dtype)
+                    program.append(steps.Splice(name, (), gradients[name]))
+                dx = Output(self.edge("dx", index), *self.scalars.backward, self.loss_scale)
+                program.append(steps.Store(name, gradients[name], dx))
+        return fuse_gradients(program) if self.fuse else program
+
+    def _tape(self, training: bool) -> Tape:
+        return Tape(self.slots, self.parameters, self.frozen, self.seed, training)
+
+    def _gradient_tape(self, wanted_inputs: Sequence[bool], parameters: bool) -> Tape:
+        tape = self._tape(training=True)
+        for name in self.trained if parameters else ():
+            grad = parameter_operand("grad", name, self.parameters[name], self.graph.dtype)
+            tape.destinations[name] = Output(grad, *self.scalars.parameters, self.loss_scale)
+        tape.needs_gradient.update(
+            name for name, wanted in zip(self.graph.inputs, wanted_inputs, strict=True) if wanted
+        )
+        for node in self.nodes:
+            learns = any(name in tape.destinations for name in self._parameter_names(node))
+            if learns or not tape.needs_gradient.isdisjoint(_differentiable_inputs(node)):
+                tape.needs_gradient.add(node.name)
+        return tape
+
+    def _parameter_names(self, node: Node) -> Iterator[str]:
+        for layer in node.op.branches if isinstance(node.op, Fused) else (node,):
+            yield from map(layer.parameter_name, layer.op.parameters(self.slots[layer.inputs[0]]))
+
+
+def _differentiable_inputs(node: Node) -> list[str]:
+    return [name for index, name in enumerate(node.data_inputs) if node.op.differentiable(index)]
+
+
+def _run_custom_loss(
+    loss: CustomLoss, edge: Dense, gradients: bool, accumulate: bool, y: Array, target: Array, total: Array
+) -> list[Array]:
+    if loss.takes_labels:
+        target = target.squeeze(edge.layout.channel_axis(y.ndim))
+    mean = loss.evaluate(y, target)
+    results = [np.array([mean, edge.dims[0]]), np.array([mean + total[0] if accumulate else mean])]
+    return [*results, loss.code.backward(y, target)] if gradients else results

@@ -1,0 +1,104 @@
+"""What steps read and write. Operands name memory but hold none; dims are always (batch, channels, *spatial)."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from ..core.checks import Dims
+from ..core.flags import DataType, Layout
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An activation or its gradient, in the arena, in whatever layout the back end likes.
+
+    Exactly one step writes a slot, whole, and that step does not read it. It starts as garbage.
+    """
+
+    name: str
+    dims: Dims
+    dtype: DataType
+
+    @property
+    def channels(self) -> int:
+        return self.dims[1]
+
+    @property
+    def pixels(self) -> int:
+        """Of one sample."""
+        return math.prod(self.dims[2:])
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A packed array with its axes in the order of `layout`: a user's Tensor, or a temporary in the arena."""
+
+    name: str
+    dims: Dims
+    dtype: DataType
+    layout: Layout = Layout.NCHW
+    temporary: bool = False
+
+    @property
+    def shape(self) -> Dims:
+        """The dims in stored order."""
+        return self.layout.from_nchw(self.dims)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def strides(self) -> Dims:
+        """In elements, for each of `dims`. In every layout the spatial axes merge into one."""
+        shape = self.shape
+        return self.layout.to_nchw(tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+Operand: TypeAlias = Slot | Dense
+
+
+@dataclass(frozen=True)
+class Output:
+    """A dense destination: `array = alpha * result / loss_scale[0] + beta * array`. Beta 0 never reads it."""
+
+    array: Dense
+    alpha: float = 1.0
+    beta: float = 0.0
+    loss_scale: Dense | None = None  # float64; only in float16 networks
+
+
+def operands(record: Any) -> Iterator[Operand]:
+    """Every operand inside a step, however nested."""
+    if isinstance(record, Slot | Dense):
+        yield record
+    elif isinstance(record, tuple | list):
+        for item in record:
+            yield from operands(item)
+    elif type(record).__module__.startswith(__package__) and dataclasses.is_dataclass(record):
+        for item in vars(record).values():
+            yield from operands(item)
+
+
+def map_operands(record: T, change: Callable[[Operand], Operand]) -> T:
+    """A copy of a step with `change` applied to every operand inside it."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Slot | Dense):
+            return change(item)
+        if isinstance(item, tuple):
+            return tuple(map(visit, item))
+        if next(operands(item), None) is None:
+            return item
+        return dataclasses.replace(item, **{name: visit(value) for name, value in vars(item).items()})
+
+    changed: T = visit(record)
+    return changed

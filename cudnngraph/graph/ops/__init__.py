@@ -1,0 +1,42 @@
+"""Every op, defined once: a frozen record with its shape rule, gradient rule and receptive field."""
+
+from .base import Op, ParameterSpec
+from .convolution import Conv, Deconv, FullyConnected, Linear, RegionConv, Sliding
+from .custom import Custom
+from .elementwise import Activation, Add, Dropout, Multiply, Scale
+from .normalising import BatchNorm, Softmax
+from .rearranging import Concat, Reshape, Split
+from .sampling import GlobalPool, Pool, Upsample
+
+_CONCRETE: tuple[type[Op], ...] = (
+    *(Conv, Deconv, RegionConv, FullyConnected),
+    *(Activation, Add, Multiply, Scale, Dropout),
+    *(Concat, Split, Reshape, Pool, GlobalPool, Upsample, Softmax, BatchNorm, Custom),
+)
+OPS = {op.kind: op for op in _CONCRETE}
+
+__all__ = [
+    "OPS",
+    "Activation",
+    "Add",
+    "BatchNorm",
+    "Concat",
+    "Conv",
+    "Custom",
+    "Deconv",
+    "Dropout",
+    "FullyConnected",
+    "GlobalPool",
+    "Linear",
+    "Multiply",
+    "Op",
+    "ParameterSpec",
+    "Pool",
+    "RegionConv",
+    "Reshape",
+    "Scale",
+    "Sliding",
+    "Softmax",
+    "Split",
+    "Upsample",
+]

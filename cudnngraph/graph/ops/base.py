@@ -1,0 +1,90 @@
+"""What an op is, and what its rules may ask of the place where it is used."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
+
+from ...core.checks import Dims
+from ...core.errors import ShapeError
+from ...core.wording import show_dims
+from ..operands import Slot
+from ..steps import Step
+
+if TYPE_CHECKING:
+    from ..site import Site
+
+Steps: TypeAlias = Iterator[Step]
+
+
+@dataclass(frozen=True)
+class ParameterSpec:
+    """An array that an op owns. It starts as `mean` plus `std` times normal noise."""
+
+    dims: Dims
+    mean: float = 0.0
+    std: float = 0.0
+    is_filter: bool = False  # decayed even when biases are spared
+    is_statistic: bool = False  # kept up by the forward pass, not by the optimizer
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Along one axis: how many inputs one output sees, and how many inputs apart its neighbour lies."""
+
+    size: float = 1
+    step: Fraction = Fraction(1)
+
+
+EVERYTHING = Reach(math.inf)
+
+
+@dataclass(frozen=True)
+class Op:
+    """A frozen record of settings, with its shape rule, gradient rule and receptive field."""
+
+    kind: ClassVar[str]  # the default layer name, and the tag in a model file
+    arity: ClassVar[tuple[int, float]] = (1, 1)  # least and most inputs
+    data_inputs: ClassVar[int | None] = None  # any later ones lend only their size
+
+    def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
+        return inputs[0].dims
+
+    def parameters(self, x: Slot) -> dict[str, ParameterSpec]:
+        return {}
+
+    def reach(self, x: Slot) -> tuple[Reach, ...]:
+        return (Reach(),) * (len(x.dims) - 2)
+
+    def check_training(self, x: Slot) -> None:
+        """Refuse an input that serves for inference only."""
+
+    def differentiable(self, index: int) -> bool:
+        """Whether that input gets a gradient."""
+        return True
+
+    def forward(self, site: "Site") -> Steps:
+        raise NotImplementedError
+
+    def backward(self, site: "Site", dy: Slot) -> Steps:
+        raise NotImplementedError
+
+
+def spatial_size(x: Slot) -> Dims:
+    if len(x.dims) < 3:
+        raise ShapeError(f'"{x.name}" is {show_dims(x.dims)}, with no spatial axes. Reshape it first.')
+    return x.dims[2:]
+
+
+def require_same_size(first: Slot, other: Slot) -> None:
+    """Batch and spatial sizes must agree; channels need not."""
+    if first.dims[0] != other.dims[0]:
+        raise ShapeError(
+            f'"{first.name}" has {first.dims[0]} samples but "{other.name}" has {other.dims[0]}. Use one batch size.'
+        )
+    if first.dims[2:] != other.dims[2:]:
+        raise ShapeError(
+            f'"{first.name}" is {show_dims(first.dims[2:])} but "{other.name}" is {show_dims(other.dims[2:])}.\n'
+            "Pass like= to a deconvolution so that it takes its size from the other, or change the padding."
+        )

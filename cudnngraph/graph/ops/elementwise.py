@@ -1,0 +1,183 @@
+"""Ops that work on each element alone."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ...core import checks
+from ...core.checks import Dims
+from ...core.errors import ArgumentError, ShapeError
+from ...core.flags import ActivationMode
+from .. import steps
+from ..operands import Slot
+from .base import Op, ParameterSpec, Steps, require_same_size
+
+if TYPE_CHECKING:
+    from ..site import Site
+
+DEFAULT_COEFFICIENTS = {
+    ActivationMode.LEAKY: 0.01,
+    ActivationMode.CLIPPED_RELU: 6.0,
+    ActivationMode.ELU: 1.0,
+    ActivationMode.PRELU: 0.25,
+    ActivationMode.THRESHOLD: 0.01,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activation(Op):
+    """`coefficient` is the slope, ceiling or alpha; for the learned modes, the first slope below the threshold."""
+
+    kind = "activation"
+    mode: ActivationMode
+    coefficient: float | None = None
+
+    def __post_init__(self) -> None:
+        checks.fields(self, mode=ActivationMode.parse)
+        if self.coefficient is None:
+            object.__setattr__(self, "coefficient", DEFAULT_COEFFICIENTS.get(self.mode))
+        elif self.mode not in DEFAULT_COEFFICIENTS:
+            raise ArgumentError(f"{self.mode} has no coefficient, but {self.coefficient!r} was given.")
+        else:
+            # The fixed functions tell their slope from the sign of their output.
+            checks.fields(self, coefficient=checks.real if self.learned else checks.non_negative)
+
+    @property
+    def learned(self) -> bool:
+        return self.mode in (ActivationMode.PRELU, ActivationMode.THRESHOLD)
+
+    @property
+    def function(self) -> steps.Activation:
+        return steps.Activation(self.mode, self.coefficient or 0.0)
+
+    def parameters(self, x: Slot) -> dict[str, ParameterSpec]:
+        starts = (self.function.coefficient, 1.0, 0.0)
+        pairs = zip(self._roles(), starts, strict=True)
+        return {role: ParameterSpec((x.channels,), start) for role, start in pairs if role}
+
+    def forward(self, site: "Site") -> Steps:
+        if self.learned:
+            yield steps.Threshold(site.name, self._slopes(site), site.x, site.y)
+        else:
+            yield steps.Activate(site.name, self.function, site.x, site.y)
+
+    def backward(self, site: "Site", dy: Slot) -> Steps:
+        if self.learned:
+            below, above, threshold = (site.gradient(role) if role else None for role in self._roles())
+            slopes = self._slopes(site)
+            yield steps.ThresholdGradient(site.name, slopes, site.x, dy, site.dx(), below, above, threshold)
+        elif dx := site.dx():
+            yield steps.ActivateGradient(site.name, self.function, site.y, dy, dx)
+
+    def _roles(self) -> tuple[str, str, str]:
+        """The names of the parameters for below, above and the threshold; empty for those it lacks."""
+        if self.mode is ActivationMode.THRESHOLD:
+            return "below", "above", "threshold"
+        return "weight" if self.learned else "", "", ""
+
+    def _slopes(self, site: "Site") -> steps.Slopes:
+        below, *others = self._roles()
+        above, threshold = (site.parameter(role) if role else None for role in others)
+        return steps.Slopes(site.parameter(below), above, threshold)
+
+
+def _common_dims(inputs: tuple[Slot, ...]) -> Dims:
+    first = inputs[0]
+    for other in inputs[1:]:
+        require_same_size(first, other)
+        if other.channels != first.channels:
+            raise ShapeError(
+                f'"{first.name}" has {first.channels} channels but "{other.name}" has {other.channels}. '
+                "Match them with a 1x1 convolution."
+            )
+    return first.dims
+
+
+@dataclass(frozen=True, kw_only=True)
+class Add(Op):
+    kind = "add"
+    arity = (2, math.inf)
+
+    def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
+        return _common_dims(inputs)
+
+    def forward(self, site: "Site") -> Steps:
+        total = site.x
+        for index, term in enumerate(site.inputs[1:], 2):
+            partial = site.y if index == len(site.inputs) else site.slot(f"sum{index}", total.dims)
+            yield steps.Add(site.name, total, term, partial)
+            total = partial
+
+    def backward(self, site: "Site", dy: Slot) -> Steps:
+        for index in range(len(site.inputs)):
+            site.pass_back(index, dy)
+        yield from ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multiply(Op):
+    kind = "multiply"
+    arity = (2, 2)
+
+    def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
+        return _common_dims(inputs)
+
+    def forward(self, site: "Site") -> Steps:
+        yield steps.Multiply(site.name, site.inputs[0], site.inputs[1], site.y)
+
+    def backward(self, site: "Site", dy: Slot) -> Steps:
+        for index in (0, 1):
+            if dx := site.dx(index):
+                yield steps.Multiply(site.name, dy, site.inputs[1 - index], dx)
+
+
+def _constants(name: str, value: Any) -> tuple[float, ...]:
+    return checks.several(checks.real)(name, value if checks.is_sequence(value) else [value])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale(Op):
+    kind = "scale"
+    factor: tuple[float, ...]
+    shift: tuple[float, ...] = (0.0,)
+
+    def __post_init__(self) -> None:
+        checks.fields(self, factor=_constants, shift=_constants)
+
+    def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
+        x = inputs[0]
+        for name, values in (("factor", self.factor), ("shift", self.shift)):
+            if len(values) not in (1, x.channels):
+                raise ShapeError(
+                    f'{name} has {len(values)} entries but "{x.name}" has {x.channels} channels. '
+                    "Give one number, or one per channel."
+                )
+        return x.dims
+
+    def forward(self, site: "Site") -> Steps:
+        factor, shift = (each * (site.x.channels // len(each)) for each in (self.factor, self.shift))
+        yield steps.Scale(site.name, site.x, site.y, factor, shift)
+
+    def backward(self, site: "Site", dy: Slot) -> Steps:
+        if dx := site.dx():
+            factor = self.factor * (dy.channels // len(self.factor))
+            yield steps.Scale(site.name, dy, dx, factor, (0.0,) * dy.channels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Op):
+    kind = "dropout"
+    rate: float
+
+    def __post_init__(self) -> None:
+        checks.fields(self, rate=checks.fraction)
+
+    def forward(self, site: "Site") -> Steps:
+        if site.training:
+            yield steps.Dropout(site.name, site.x, site.y, self.rate, site.random_key, site.draws)
+        else:
+            yield steps.Activate(site.name, steps.IDENTITY, site.x, site.y)
+
+    def backward(self, site: "Site", dy: Slot) -> Steps:
+        if dx := site.dx():
+            yield steps.Dropout(site.name, dy, dx, self.rate, site.random_key, site.draws)

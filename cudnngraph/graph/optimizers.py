@@ -1,0 +1,150 @@
+"""Optimizers: frozen records of settings. Their state belongs to whatever they train.
+
+Each uses `g = grad + l2 * w + l1 * sign(w)`, then PyTorch's update.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from ..core import checks
+from ..core.errors import ArgumentError
+
+Rate: TypeAlias = float | Callable[[int], float]
+
+FIRST_LOSS_SCALE = 2.0**16  # for float16; kernels/update.h adjusts it
+
+
+class Method(IntEnum):
+    """Numbered as in kernels/update.h."""
+
+    SGD = 0
+    MOMENTUM = 1
+    ADAGRAD = 2
+    RMSPROP = 3
+    ADAM = 4
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """Any optimizer but for its rate, in the terms of the kernels."""
+
+    method: Method
+    l1: float
+    l2: float
+    clip_norm: float | None
+    beta1: float = 0.0  # decay of the mean gradient
+    beta2: float = 0.0  # decay of the mean square
+    eps: float = 0.0
+    bias_correction: bool = False
+
+    @property
+    def moments(self) -> int:
+        """How many arrays of state each parameter needs."""
+        return {Method.SGD: 0, Method.ADAM: 2}.get(self.method, 1)
+
+
+def check_rate(name: str, value: Any) -> Rate:
+    return value if callable(value) else checks.non_negative(name, value)  # type: ignore[no-any-return]
+
+
+def rate_at(rate: Rate, step: int) -> float:
+    return checks.non_negative(f"the schedule's rate at step {step}", rate(step)) if callable(rate) else rate
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """What every optimizer takes.
+
+    Args:
+        rate: A number, or a schedule: a function of the number of updates made so far.
+        l1, l2: Weight decay, added to the gradient.
+        decay_biases: False spares biases, batch-norm scales and learned slopes, as Darknet does.
+        clip_norm: Scale the gradients down, before decay, where their joint L2 norm is above this.
+    """
+
+    rate: Rate
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 0.0
+    decay_biases: bool = True
+    clip_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        checks.fields(self, rate=check_rate, l1=checks.non_negative, l2=checks.non_negative)
+        checks.fields(self, decay_biases=checks.boolean, clip_norm=checks.optional(checks.positive))
+
+    def rule(self) -> UpdateRule:
+        raise ArgumentError(f"{type(self).__name__} has no update rule. Use SGD, AdaGrad, RMSProp or Adam.")
+
+    def _rule(self, method: Method, **settings: Any) -> UpdateRule:
+        return UpdateRule(method, self.l1, self.l2, self.clip_norm, **settings)
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum."""
+
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fields(self, momentum=checks.fraction)
+
+    def rule(self) -> UpdateRule:
+        return self._rule(Method.MOMENTUM if self.momentum else Method.SGD, beta1=self.momentum)
+
+
+@dataclass(frozen=True)
+class AdaGrad(Optimizer):
+    """Divides by the root of the sum of all squared gradients so far."""
+
+    _: KW_ONLY
+    eps: float = 1e-10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fields(self, eps=checks.positive)
+
+    def rule(self) -> UpdateRule:
+        return self._rule(Method.ADAGRAD, eps=self.eps)
+
+
+@dataclass(frozen=True)
+class RMSProp(Optimizer):
+    """Divides by the root of a running mean of squared gradients, which decays by `rho`."""
+
+    rho: float = 0.99
+    _: KW_ONLY
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fields(self, rho=checks.fraction, eps=checks.positive)
+
+    def rule(self) -> UpdateRule:
+        return self._rule(Method.RMSPROP, beta2=self.rho, eps=self.eps)
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """Running means of the gradient and of its square, which decay by `betas`."""
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    bias_correction: bool = True
+    _: KW_ONLY
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.fields(self, betas=checks.several(checks.fraction), bias_correction=checks.boolean)
+        checks.fields(self, eps=checks.positive)
+        if len(self.betas) != 2:
+            raise ArgumentError(f"betas must be a pair, not {self.betas}.")
+
+    def rule(self) -> UpdateRule:
+        beta1, beta2 = self.betas
+        return self._rule(
+            Method.ADAM, beta1=beta1, beta2=beta2, eps=self.eps, bias_correction=self.bias_correction
+        )

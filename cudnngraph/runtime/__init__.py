@@ -1,0 +1,1 @@
+"""Handles, tensors, tuning, memory, and the lifecycle that runs a graph."""

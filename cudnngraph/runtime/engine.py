@@ -1,0 +1,247 @@
+"""A graph with its weights, optimizer state and programs. It knows which call may follow which."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backends.interface import Backend, Memory
+from ..core.descriptors import TensorDescriptor
+from ..core.errors import OutOfMemoryError, StateError
+from ..core.wording import show_bytes
+from ..graph.lowering import Lowering
+from ..graph.ops import Dropout
+from ..graph.optimizers import Optimizer
+from ..graph.site import DRAWS
+from ..graph.steps import Step
+from .executor import Executor, Program, Source
+from .handle import require_dtype
+from .optimizer_state import OptimizerState
+from .ports import Ports
+from .program import MemoryPlan, plan_kept, plan_memory
+from .tensor import Tensor
+from .tuning.report import Report
+from .tuning.tuner import Pins, Settings, Tuner
+from .weights import Weights
+
+NO_FORWARD = "backward() needs forward() first."
+
+
+class Engine:
+    """Every method is called with the handle's lock held."""
+
+    def __init__(self, backend: Backend, weights: Weights, lowering: Lowering) -> None:
+        require_dtype(backend, lowering.graph.dtype)
+        self.backend = backend
+        self.weights = weights
+        self.lowering = lowering
+        self.state: OptimizerState | None = None
+        self.report: Report | None = None
+        self.settings = Settings()
+        self.saved_choices: Pins = {}
+        self.draws = 0  # forward passes in training mode so far
+        self._executor: Executor | None = None
+        self._missing_activations: str | None = NO_FORWARD
+        self._gradient_writes = 0  # as the last update found them
+        random = any(isinstance(node.op, Dropout) for node in lowering.graph.live_nodes)
+        self._draws = (
+            Tensor(weights.handle, TensorDescriptor(DRAWS.dims, dtype=DRAWS.dtype)) if random else None
+        )
+
+    # Setting up
+
+    def draw_weights(self) -> None:
+        self.weights.draw_missing(self.lowering.parameters, self.lowering.graph.dtype)
+
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        self.draw_weights()
+        self.state = OptimizerState(optimizer, self.lowering, self.weights)
+        self._gradient_writes = self._count_gradient_writes()
+        self.forget_programs()
+
+    def forget_programs(self, ports: Ports | None = None) -> None:
+        if self._executor:
+            self._executor.forget_programs(ports)
+
+    def change(self, **changes: Any) -> None:
+        """New scalars, frozen parameters or sizes."""
+        lowering = dataclasses.replace(self.lowering, **changes)
+        if lowering.input_dims != self.lowering.input_dims:
+            self._executor, self.report, self.saved_choices = None, None, {}
+        if (lowering.input_dims, lowering.frozen) != (self.lowering.input_dims, self.lowering.frozen):
+            self._missing_activations = NO_FORWARD
+        self.lowering = lowering
+
+    def training_steps(self, wanted: Sequence[bool]) -> tuple[list[Step], int]:
+        """The steps up to the gradients, and the arena that training needs. Allocates nothing."""
+        lowering = self.lowering
+        forward, backward = (
+            lowering.forward(training=True) + lowering.loss(gradients=True),
+            lowering.backward(wanted),
+        )
+        if any(lowering.losses):
+            return forward + backward, plan_memory(self.backend, forward + backward).nbytes
+        kept = self._kept()
+        return forward + backward, max(
+            plan_memory(self.backend, half, kept).nbytes for half in (forward, backward)
+        )
+
+    def tune(self, settings: Settings, wanted: Sequence[bool], coming_bytes: int = 0) -> Report:
+        """Pick algorithms and take the memory, leaving room for `coming_bytes` of tensors."""
+        if self.lowering.parameters:
+            self._require_state("init_workspace()")
+        steps, arena_bytes = self.training_steps(wanted)
+        self._executor, self.report, self._missing_activations = None, None, NO_FORWARD
+        needed, free = arena_bytes + coming_bytes, self.backend.free_bytes()
+        if needed > free:
+            raise OutOfMemoryError(
+                f"training needs {show_bytes(needed)} on {self.backend.device}, but {show_bytes(free)} is free. "
+                "Use a smaller batch or image."
+            )
+        tuner = Tuner(self.backend, settings, spare_bytes=(free - needed) // 2)
+        report = tuner.tune(steps, arena_bytes, self.saved_choices)
+        executor = Executor(self.backend, tuner)
+        executor.reserve(arena_bytes, report.workspace_bytes)
+        self._executor, self.report, self.settings = executor, report, settings
+        return report
+
+    def require_workspace(self, call: str) -> Executor:
+        if not self._executor:
+            skipped = "init_hidden_layers() and " if self.lowering.parameters and not self.state else ""
+            raise StateError(f"{call} needs {skipped}init_workspace() first.")
+        return self._executor
+
+    # Running
+
+    def forward(self, ports: Ports) -> None:
+        lowering = self.lowering
+        lowering.check_training()
+        self._missing_activations = NO_FORWARD
+        program = self._program(
+            "forward",
+            lowering,
+            ports,
+            lambda: lowering.forward(training=True) + lowering.loss(gradients=True),
+            keep=True,
+        )
+        self._count_draw()
+        program.run()
+        self._missing_activations = None
+
+    def backward(self, ports: Ports, data: bool, parameters: bool) -> None:
+        if self._missing_activations:
+            raise StateError(self._missing_activations)
+        lowering = self.lowering
+        wanted = tuple(data and each for each in ports.wanted_gradients(lowering))
+        self._missing_activations = NO_FORWARD  # should growing the arena fail
+        program = self._program(
+            ("backward", wanted, parameters),
+            lowering,
+            ports,
+            lambda: lowering.backward(wanted, parameters),
+            keep=True,
+        )
+        self._missing_activations = None
+        program.run()
+        for name in lowering.trained if parameters else ():
+            self.weights.grads[name]._writes += 1
+
+    def update(self, ports: Ports) -> None:
+        lowering = self.lowering
+        if not lowering.trained:
+            return
+        state, writes = self._require_state("update()"), self._count_gradient_writes()
+        if writes == self._gradient_writes:
+            raise StateError("update() needs backward() first: there are no new gradients.")
+        program = self._program(
+            "update", lowering, ports, lambda: state.update_step(lowering, guard=None), keep=True
+        )
+        state.send_rate()
+        program.run()
+        state.steps += 1
+        self._gradient_writes = writes
+
+    def step_program(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] = ()) -> Program:
+        """Forward, loss, backward and update as one program, in which memory is reused as soon as it can be."""
+        state = self._require_state("train_step()")
+        return self._program(
+            ("step", weighted),
+            lowering,
+            ports,
+            lambda: [
+                *lowering.forward(training=True),
+                *lowering.loss(gradients=True, weighted=weighted),
+                *lowering.backward(ports.wanted_gradients(lowering)),
+                *state.update_step(lowering, guard=lowering.loss_result()),
+            ],
+        )
+
+    def step(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...]) -> None:
+        lowering.check_training()
+        self._overwrite_activations("train_step()")
+        state, program = self._require_state("train_step()"), self.step_program(lowering, ports, weighted)
+        state.send_rate()
+        self._count_draw()
+        program.run()
+        state.steps += 1
+
+    def infer(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] | None = None) -> None:
+        """Forward with no dropout or batch statistics. With `weighted`, the loss too."""
+        self._overwrite_activations("inference")
+
+        def steps() -> list[Step]:
+            loss = [] if weighted is None else lowering.loss(gradients=False, weighted=weighted)
+            return lowering.forward(training=False) + loss
+
+        self._program(("infer", weighted), lowering, ports, steps).run()
+
+    def _program(
+        self,
+        kind: Hashable,
+        lowering: Lowering,
+        ports: Ports,
+        steps: Callable[[], Sequence[Step]],
+        keep: bool = False,
+    ) -> Program:
+        def source() -> Source:
+            return Source(
+                steps(), self._owned_memory() | ports.memory(lowering), self._kept() if keep else MemoryPlan()
+            )
+
+        return self.require_workspace("running").program((ports, ports.key(), kind, lowering), source)
+
+    def _kept(self) -> MemoryPlan:
+        # For every input's gradient, since dx may be bound between forward and backward.
+        lowering = self.lowering
+        return plan_kept(
+            self.backend,
+            lowering.forward(training=True),
+            lowering.backward([True] * len(lowering.input_dims)),
+        )
+
+    def _owned_memory(self) -> dict[str, Memory]:
+        tensors = dict(self.state.tensors) if self.state else {}
+        for part, store in (("value", self.weights.values), ("grad", self.weights.grads)):
+            tensors |= {f"{part}:{name}": store[name] for name in self.lowering.parameters if name in store}
+        if self._draws:
+            tensors[DRAWS.name] = self._draws
+        return {name: tensor._memory for name, tensor in tensors.items()}
+
+    def _require_state(self, call: str) -> OptimizerState:
+        if not self.state:
+            raise StateError(f"{call} needs init_hidden_layers() first.")
+        return self.state
+
+    def _overwrite_activations(self, call: str) -> None:
+        if not self._missing_activations:
+            self._missing_activations = f"{call} has overwritten what backward() reads. Call forward() again."
+
+    def _count_draw(self) -> None:
+        self.draws += 1
+        if self._draws:
+            self._draws.copy_from(np.array([self.draws]))
+
+    def _count_gradient_writes(self) -> int:
+        grads = self.weights.grads
+        return sum(grads[name]._writes for name in self.lowering.parameters if name in grads)

@@ -1,0 +1,64 @@
+"""What an optimizer remembers about one network."""
+
+import numpy as np
+
+from ..core.descriptors import TensorDescriptor
+from ..core.flags import DataType
+from ..graph.lowering import Lowering
+from ..graph.operands import Dense
+from ..graph.optimizers import FIRST_LOSS_SCALE, Optimizer, rate_at
+from ..graph.site import parameter_operand
+from ..graph.steps import Trained, Update
+from .tensor import flat_tensors
+from .weights import Weights
+
+RATE = Dense("state:rate", (1,), DataType.FLOAT64)
+
+
+class OptimizerState:
+    def __init__(self, optimizer: Optimizer, lowering: Lowering, weights: Weights) -> None:
+        self.optimizer = optimizer
+        self.steps = 0
+        self._rule = optimizer.rule()
+        self._rate: float | None = None
+        self._trained: dict[str, Trained] = {}
+        self._statistics: dict[str, tuple[Dense, Dense]] = {}
+        owned = [RATE, *([lowering.loss_scale] if lowering.loss_scale else [])]
+        for name, spec in lowering.parameters.items():
+            value, grad, good, *moments = (
+                parameter_operand(part, name, spec, lowering.graph.dtype)
+                for part in ("value", "grad", "last_good", "moment1", "moment2")[: 3 + self._rule.moments]
+            )
+            if spec.is_statistic:
+                self._statistics[name] = value, good
+                owned.append(good)
+            else:
+                updates = Dense(f"updates:{name}", (1,), DataType.FLOAT64)
+                self._trained[name] = Trained(
+                    value, grad, tuple(moments), updates, optimizer.decay_biases or spec.is_filter
+                )
+                owned += [*moments, updates]
+        self.tensors = flat_tensors(
+            weights.handle, {each.name: TensorDescriptor(each.dims, dtype=each.dtype) for each in owned}
+        )
+        for name, (_, good) in self._statistics.items():
+            self.tensors[good.name].copy_from(weights.values[name])
+        if lowering.loss_scale:
+            self.tensors[lowering.loss_scale.name].copy_from([FIRST_LOSS_SCALE, 0])
+
+    def update_step(self, lowering: Lowering, guard: Dense | None) -> list[Update]:
+        """The update, unless there is nothing to train."""
+        parameters = tuple(self._trained[name] for name in lowering.trained)
+        statistics = tuple(pair for name, pair in self._statistics.items() if name not in lowering.frozen)
+        accumulates = lowering.scalars.parameters[1] != 0
+        step = Update(
+            "optimizer", self._rule, parameters, RATE, statistics, guard, lowering.loss_scale, accumulates
+        )
+        return [step] if parameters else []
+
+    def send_rate(self) -> None:
+        """Put the coming step's rate on the device, where a replayed program reads it."""
+        rate = rate_at(self.optimizer.rate, self.steps)
+        if rate != self._rate:
+            self.tensors[RATE.name].copy_from(np.array([rate]))
+            self._rate = rate

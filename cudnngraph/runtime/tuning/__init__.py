@@ -1,0 +1,1 @@
+"""The one tuner that serves every back end."""

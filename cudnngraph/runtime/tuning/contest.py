@@ -1,0 +1,67 @@
+"""Checking and timing the candidates for one pass."""
+
+from collections.abc import Sequence
+
+from ...backends.interface import Algorithm, Backend, Memory, Segment
+from ...core.errors import Error, OutOfMemoryError
+from ...graph.steps import ConvPass
+from .report import Candidate
+from .trial import TOLERANCES, Trial, precision
+
+# Candidates take turns, so that a busy moment slows them all alike.
+LEAST_ROUNDS, MOST_ROUNDS = 3, 20
+SECONDS_PER_PASS = 0.04  # past the least rounds
+HOPELESS = 1.3  # times the best so far
+
+
+def contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) -> list[Candidate]:
+    """The algorithms that give the right numbers, fastest first, then those that do not."""
+    trial = Trial(backend, step)
+    workspace = _largest_workspace(backend, algorithms)
+    survivors: dict[Algorithm, Segment] = {}
+    dropped = []
+    for algorithm in algorithms:
+        if algorithm.workspace_bytes > workspace.nbytes:
+            dropped.append(
+                Candidate(algorithm.name, algorithm.workspace_bytes, rejected="no memory for its workspace")
+            )
+            continue
+        try:
+            segment = trial.bench.compile(algorithm, workspace)
+            error, bound = trial.error(segment), TOLERANCES[precision(step, algorithm)]
+            failure = (
+                None if error <= bound else f"wrong result: relative error {error:.1e}, above {bound:.0e}"
+            )
+        except Error as problem:
+            failure = str(problem)
+        if failure:
+            dropped.append(
+                Candidate(algorithm.name, algorithm.workspace_bytes, rejected=failure, failed=True)
+            )
+        else:
+            survivors[algorithm] = segment
+    ranked = sorted(_best_times(backend, survivors).items(), key=lambda item: item[1])
+    return [Candidate(each.name, each.workspace_bytes, seconds) for each, seconds in ranked] + dropped
+
+
+def _largest_workspace(backend: Backend, algorithms: Sequence[Algorithm]) -> Memory:
+    for nbytes in sorted({each.workspace_bytes for each in algorithms}, reverse=True):
+        try:
+            return backend.allocate(nbytes)
+        except OutOfMemoryError:
+            continue
+    return backend.allocate(0)
+
+
+def _best_times(backend: Backend, segments: dict[Algorithm, Segment]) -> dict[Algorithm, float]:
+    best = dict.fromkeys(segments, float("inf"))
+    running, spent = list(segments), 0.0
+    for rounds in range(1, MOST_ROUNDS + 1):
+        for algorithm in running:
+            seconds = backend.time(segments[algorithm])
+            best[algorithm], spent = min(best[algorithm], seconds), spent + seconds
+        if rounds > 1:
+            running = [each for each in running if best[each] <= HOPELESS * min(best.values())]
+        if (rounds > 1 and len(running) < 2) or (rounds >= LEAST_ROUNDS and spent > SECONDS_PER_PASS):
+            break
+    return best

@@ -1,0 +1,225 @@
+"""Choosing an algorithm for each pass: by pin, from the cache, by measurement, or by the back end's rule."""
+
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...backends.interface import Algorithm, Backend
+from ...core import checks
+from ...core.errors import ArgumentError, DeviceError, OutOfMemoryError
+from ...core.flags import Direction, Flag, Math
+from ...core.progress import progress_bar
+from ...core.version import VERSION
+from ...core.wording import show_bytes, show_names
+from ...graph.steps import ConvPass, Step
+from .cache import Cache
+from .contest import contest
+from .report import Candidate, Choice, Report, Source
+from .trial import anonymous, precision
+
+Pins = Mapping[tuple[str, Direction], str]
+
+BUDGET_SECONDS = 120  # passes that are left by then take the heuristic choice
+MAX_REMEMBERED = 2048  # problems
+
+
+class Search(Flag):
+    MEASURE = "measure"
+    HEURISTIC = "heuristic"
+
+
+def _check_pins(name: str, pins: Any) -> Pins:
+    if pins is None:
+        return {}
+    if not isinstance(pins, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in pins):
+        raise ArgumentError(f"{name} must map (layer, direction) to an algorithm's name, not {pins!r}.")
+    return {
+        (layer, Direction.parse("a pin's direction", direction)): checks.text("a pin's algorithm", algorithm)
+        for (layer, direction), algorithm in pins.items()
+    }
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `init_workspace`."""
+
+    limit: int | None = None
+    search: Search = Search.MEASURE
+    cache: bool = True
+    pin: Pins = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        checks.fields(self, limit=checks.optional(checks.byte_count), search=Search.parse)
+        checks.fields(self, cache=checks.boolean, pin=_check_pins)
+
+
+@dataclass(frozen=True)
+class Decision:
+    algorithm: Algorithm
+    source: Source
+    candidates: Sequence[Candidate]
+
+
+class Tuner:
+    """`tune` may time things. `algorithm` never does, and serves any shape."""
+
+    def __init__(self, backend: Backend, settings: Settings, spare_bytes: int) -> None:
+        self._backend = backend
+        self._settings = settings
+        self._limit = spare_bytes if settings.limit is None else min(settings.limit, spare_bytes)
+        self._cache = Cache() if settings.cache and settings.search is Search.MEASURE else None
+        self._chosen: dict[object, str] = {}
+        self._notes: list[str] = []
+        self._recall = functools.lru_cache(MAX_REMEMBERED)(
+            functools.partial(backend.recall, workspace_limit=self._limit)
+        )
+        self._untimed: dict[ConvPass, Decision] = {}
+
+    def tune(self, steps: Sequence[Step], arena_bytes: int, saved: Pins) -> Report:
+        """Choose for every pass among `steps`. `saved` choices hold like pins, where they still can."""
+        passes = [step for step in steps if isinstance(step, ConvPass)]
+        self._check_pins_exist(passes)
+        deadline = time.monotonic() + BUDGET_SECONDS
+        decided: dict[ConvPass, Decision] = {}
+        choices = []
+        with progress_bar("tuning", len(passes)) as advance:
+            for step in passes:
+                problem, place = anonymous(step), (step.layer, step.direction)
+                decision = self._pinned(step, problem, saved.get(place))
+                if not decision:
+                    if problem not in decided:
+                        decided[problem] = self._search(step, problem, in_time=time.monotonic() < deadline)
+                    decision = decided[problem]
+                self._chosen[(*place, step.group)] = decision.algorithm.name
+                choices.append(_choice(step, decision))
+                advance(f"{step.layer} {step.direction}")
+        if self._cache and any(each.source == "measured" for each in decided.values()):
+            self._cache.prune()
+            self._notes += [self._cache.problem] if self._cache.problem else []
+        device = f"{self._backend.device}: {self._backend.description}"
+        return Report(
+            device, tuple(choices), arena_bytes, self._settings.limit, tuple(dict.fromkeys(self._notes))
+        )
+
+    def algorithm(self, step: ConvPass) -> Algorithm:
+        problem, place = anonymous(step), (step.layer, step.direction)
+        for name in (self._chosen.get((*place, step.group)), self._settings.pin.get(place)):
+            if name and (algorithm := self._usable(problem, name)):
+                return algorithm
+        if problem not in self._untimed:
+            if len(self._untimed) >= MAX_REMEMBERED:
+                self._untimed.clear()
+            self._untimed[problem] = self._cached(problem) or self._decide(step, problem, measure=False)
+        return self._untimed[problem].algorithm
+
+    def _check_pins_exist(self, passes: Sequence[ConvPass]) -> None:
+        places = [(step.layer, step.direction) for step in passes]
+        for layer, direction in self._settings.pin:
+            if (layer, direction) not in places:
+                known = show_names(f"({layer}, {direction})" for layer, direction in places)
+                raise ArgumentError(
+                    f'pin names the {direction} pass of "{layer}", which is not run. There are: {known}.'
+                )
+
+    def _pinned(self, step: ConvPass, problem: ConvPass, saved: str | None) -> Decision | None:
+        asked = self._settings.pin.get((step.layer, step.direction))
+        name = asked or saved
+        if not name:
+            return None
+        if algorithm := self._usable(problem, name):
+            return Decision(algorithm, "pinned", [Candidate(name, algorithm.workspace_bytes)])
+        known = self._recall(problem, name)
+        reason = self._objection(problem, known) if known else "there is no such algorithm for it"
+        if asked:
+            offered = show_names(each.name for each in self._backend.algorithms(problem, self._limit, False))
+            raise ArgumentError(
+                f'"{step.layer}" {step.direction} cannot be pinned to {name}: {reason}. There are: {offered}.'
+            )
+        self._notes.append(
+            f"{step.layer} {step.direction} was saved with {name}, but is tuned again: {reason}."
+        )
+        return None
+
+    def _search(self, step: ConvPass, problem: ConvPass, in_time: bool) -> Decision:
+        if self._settings.search is Search.MEASURE and not step.group.deterministic:
+            if decision := self._cached(problem):
+                return decision
+            if not in_time:
+                self._notes.append(
+                    f"Tuning stopped after {BUDGET_SECONDS} s. Call init_workspace again to go on."
+                )
+            else:
+                try:
+                    return self._decide(step, problem, measure=True)
+                except OutOfMemoryError:
+                    self._notes.append(f"There was no memory to time {step.layer} {step.direction}.")
+        return self._decide(step, problem, measure=False)
+
+    def _cached(self, problem: ConvPass) -> Decision | None:
+        candidates = (
+            self._cache.get(self._key(problem)) if self._cache and not problem.group.deterministic else None
+        )
+        if candidates and (algorithm := self._usable(problem, candidates[0].algorithm)):
+            return Decision(algorithm, "cached", candidates)
+        return None
+
+    def _decide(self, step: ConvPass, problem: ConvPass, measure: bool) -> Decision:
+        allowed: dict[str, Algorithm] = {}
+        refused = []
+        for each in self._backend.algorithms(problem, self._limit, measure):
+            if objection := self._objection(problem, each):
+                refused.append(Candidate(each.name, each.workspace_bytes, rejected=objection))
+            else:
+                allowed[each.name] = each
+        if measure and allowed:
+            candidates = contest(self._backend, problem, list(allowed.values())) + refused
+        else:
+            candidates = [Candidate(each.name, each.workspace_bytes) for each in allowed.values()] + refused
+        if not candidates or candidates[0].rejected:
+            raise DeviceError(self._nothing_works(step, candidates))
+        if measure and self._cache:
+            self._cache.put(self._key(problem), candidates)
+        return Decision(allowed[candidates[0].algorithm], "measured" if measure else "heuristic", candidates)
+
+    def _usable(self, problem: ConvPass, name: str) -> Algorithm | None:
+        algorithm = self._recall(problem, name)
+        return algorithm if algorithm and not self._objection(problem, algorithm) else None
+
+    def _objection(self, step: ConvPass, algorithm: Algorithm) -> str | None:
+        if algorithm.failure:
+            return algorithm.failure
+        if algorithm.workspace_bytes > self._limit:
+            return f"needs {show_bytes(algorithm.workspace_bytes)} of workspace; the limit is {show_bytes(self._limit)}"
+        if algorithm.tf32 and step.group.math is Math.STRICT:
+            return "uses TF32, and math is strict"
+        if step.group.deterministic and not algorithm.deterministic:
+            return "is not deterministic"
+        return None
+
+    def _key(self, problem: ConvPass) -> str:
+        return f"cudnngraph {VERSION}; {self._backend.fingerprint}; limit {self._settings.limit}; {problem!r}"
+
+    def _nothing_works(self, step: ConvPass, candidates: Sequence[Candidate]) -> str:
+        lines = [
+            f'no algorithm can run the {step.direction} pass of "{step.layer}" on {self._backend.description}.',
+            *(f"  branch: {geometry}" for geometry in step.group.branches),
+            *(f"  {each.algorithm}: {each.rejected}" for each in candidates),
+            "Raise the workspace limit, relax math or deterministic, or run `cudnngraph doctor`.",
+        ]
+        return "\n".join(lines)
+
+
+def _choice(step: ConvPass, decision: Decision) -> Choice:
+    algorithm = decision.algorithm
+    return Choice(
+        step.layer,
+        step.direction,
+        algorithm.name,
+        algorithm.workspace_bytes,
+        decision.candidates[0].seconds,
+        decision.source,
+        precision(step, algorithm),
+        tuple(decision.candidates),
+    )

@@ -1,0 +1,53 @@
+"""The weights of all the layers of one Builder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.descriptors import TensorDescriptor
+from ..core.flags import DataType
+from ..graph.graph import require_same_parameter
+from ..graph.ops import ParameterSpec
+from ..graph.site import name_hash
+from .handle import Handle
+from .tensor import Tensor, flat_tensors
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A learned array and its gradient, in PyTorch's axis order whatever the layout."""
+
+    value: Tensor
+    grad: Tensor
+
+
+class Weights:
+    """Parameters and running statistics by name. Each is drawn once, and every network over its layer shares it."""
+
+    def __init__(self, handle: Handle, seed: int) -> None:
+        self.handle = handle
+        self.seed = seed
+        self.values: dict[str, Tensor] = {}
+        self.grads: dict[str, Tensor] = {}
+
+    def draw_missing(self, specs: Mapping[str, ParameterSpec], dtype: DataType) -> None:
+        missing = {}
+        for name, spec in specs.items():
+            if name in self.values:
+                require_same_parameter(name, self.values[name].shape, spec.dims)
+            else:
+                missing[name] = TensorDescriptor(spec.dims, dtype=dtype.master)
+        values = flat_tensors(self.handle, missing)
+        grads = flat_tensors(
+            self.handle, {name: each for name, each in missing.items() if not specs[name].is_statistic}
+        )
+        for name, tensor in values.items():
+            # A stream per name, so that a layer's weights do not depend on which others exist.
+            spec, random = specs[name], np.random.default_rng(name_hash(self.seed, name))
+            if spec.std:
+                tensor.copy_from(random.normal(spec.mean, spec.std, spec.dims))
+            elif spec.mean:
+                tensor.fill(spec.mean)
+        self.values |= values
+        self.grads |= grads
