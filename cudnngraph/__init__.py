@@ -1,0 +1,86 @@
+"""Build, autotune and train convolutional encoder/decoders on cuDNN, or on SIMD kernels where there is no GPU."""
+
+from .backends.registry import devices
+from .builder import Builder, Layer, Value
+from .core.descriptors import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
+from .core.errors import (
+    ArgumentError,
+    DeviceError,
+    DivergenceError,
+    Error,
+    FileError,
+    FormatError,
+    OutOfMemoryError,
+    ShapeError,
+    StateError,
+    UnsupportedError,
+)
+from .core.flags import ActivationMode, BatchNormMode, ConvMode, DataType, Layout, Math, PoolingMode
+from .core.version import VERSION as __version__
+from .graph.losses import CrossEntropy, Huber
+from .graph.optimizers import SGD, AdaGrad, Adam, RMSProp
+from .graph.schedules import Cosine, StepDecay, Warmup
+from .modules import (
+    CompressionModule,
+    DecompressionModule,
+    Module,
+    Network,
+    NeutralModule,
+    OutputModule,
+    VanillaModule,
+    load,
+)
+from .runtime.handle import Handle
+from .runtime.tensor import Tensor
+from .runtime.weights import Parameter
+from .training.callbacks import Checkpoint, EarlyStopping
+
+__all__ = [
+    "SGD",
+    "ActivationMode",
+    "AdaGrad",
+    "Adam",
+    "ArgumentError",
+    "BatchNormMode",
+    "Builder",
+    "Checkpoint",
+    "CompressionModule",
+    "ConvMode",
+    "ConvolutionDescriptor",
+    "Cosine",
+    "CrossEntropy",
+    "DataType",
+    "DecompressionModule",
+    "DeviceError",
+    "DivergenceError",
+    "EarlyStopping",
+    "Error",
+    "FileError",
+    "FilterDescriptor",
+    "FormatError",
+    "Handle",
+    "Huber",
+    "Layer",
+    "Layout",
+    "Math",
+    "Module",
+    "Network",
+    "NeutralModule",
+    "OutOfMemoryError",
+    "OutputModule",
+    "Parameter",
+    "PoolingMode",
+    "RMSProp",
+    "ShapeError",
+    "StateError",
+    "StepDecay",
+    "Tensor",
+    "TensorDescriptor",
+    "UnsupportedError",
+    "Value",
+    "VanillaModule",
+    "Warmup",
+    "__version__",
+    "devices",
+    "load",
+]

@@ -4,7 +4,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -34,7 +34,11 @@ def count(name: str, value: Any) -> int:
 
 
 def real(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(value) < 1e300:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not -1e300 < cast(float, value) < 1e300
+    ):
         raise ArgumentError(f"{name} must be a finite number, not {value!r}.")
     return float(value)
 
@@ -55,6 +59,12 @@ def fraction(name: str, value: Any) -> float:
     if not 0 <= real(name, value) < 1:
         raise ArgumentError(f"{name} must be at least 0 and below 1, not {value!r}.")
     return float(value)
+
+
+def scalar_pair(name: str, pair: Any) -> tuple[float, float]:
+    if not is_sequence(pair) or len(pair) != 2:
+        raise ArgumentError(f"{name} must be an (alpha, beta) pair, not {pair!r}.")
+    return real("alpha", pair[0]), real("beta", pair[1])
 
 
 def boolean(name: str, value: Any) -> bool:

@@ -1,14 +1,15 @@
 """From a graph at one set of sizes to lists of steps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from ..core import checks
 from ..core.arrays import Array
 from ..core.checks import Dims
-from ..core.errors import UnsupportedError, blaming
+from ..core.errors import ShapeError, UnsupportedError, blaming
 from ..core.flags import DataType
 from . import steps
 from .fused import Fused
@@ -31,6 +32,11 @@ class Scalars:
     backward: tuple[float, float] = (1.0, 0.0)
     parameters: tuple[float, float] = (1.0, 0.0)
 
+    def __post_init__(self) -> None:
+        checks.fields(
+            self, forward=checks.scalar_pair, backward=checks.scalar_pair, parameters=checks.scalar_pair
+        )
+
 
 @dataclass(frozen=True)
 class Lowering:
@@ -39,7 +45,7 @@ class Lowering:
     graph: Graph
     input_dims: tuple[Dims, ...]
     losses: tuple[AnyLoss | None, ...]  # one per output
-    scalars: Scalars = Scalars()
+    scalars: Scalars = field(default_factory=Scalars)
     frozen: frozenset[str] = frozenset()  # parameters
     seed: int = 0
     fuse: bool = True
@@ -59,7 +65,7 @@ class Lowering:
     @cached_property
     def trained(self) -> list[str]:
         """The parameters that get a gradient: not frozen, and not merely shaping a mask."""
-        reached, names = set(self.graph.outputs), set()
+        reached, names = set(self.graph.outputs), set[str]()
         for node in reversed(self.graph.live_nodes):
             if node.name in reached:
                 reached.update(_differentiable_inputs(node))
@@ -117,6 +123,19 @@ class Lowering:
         for node in self._batch_norms:
             with blaming(node.title):
                 node.op.check_training(self.slots[node.inputs[0]])
+
+    def trains_on_one_sample(self) -> bool:
+        try:
+            replace(self, input_dims=tuple((1, *dims[1:]) for dims in self.input_dims)).check_training()
+        except ShapeError:
+            return False
+        return True
+
+    def check_targets(self, targets: Sequence[Array | None]) -> None:
+        for name, loss, target in zip(self.graph.outputs, self.losses, targets, strict=True):
+            if isinstance(loss, BuiltinLoss) and target is not None:
+                with blaming(f'target for "{name}"'):
+                    loss.check_target(target, self.slots[name].channels)
 
     @cached_property
     def _batch_norms(self) -> list[Node]:

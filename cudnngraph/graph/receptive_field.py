@@ -8,7 +8,7 @@ from .operands import Slot
 from .ops.base import EVERYTHING, Reach
 
 
-def receptive_fields(graph: Graph, slots: Mapping[str, Slot]) -> dict[str, tuple[float, ...] | None]:
+def receptive_fields(graph: Graph, slots: Mapping[str, Slot]) -> dict[str, tuple[int, ...] | None]:
     """For each live value, an upper bound in input pixels along each axis; None if it sees the whole input."""
     reaches: dict[str, tuple[Reach, ...] | None] = {
         name: (Reach(),) * (len(slots[name].dims) - 2) or None for name in graph.inputs
@@ -25,4 +25,6 @@ def receptive_fields(graph: Graph, slots: Mapping[str, Slot]) -> dict[str, tuple
                 Reach(before.size + (local.size - 1) * before.step, before.step * local.step)
                 for before, local in zip(widest, own, strict=True)
             )
-    return {name: axes and tuple(math.ceil(axis.size) for axis in axes) for name, axes in reaches.items()}
+    return {
+        name: tuple(math.ceil(axis.size) for axis in axes) if axes else None for name, axes in reaches.items()
+    }

@@ -106,6 +106,12 @@ class Engine:
         self._executor, self.report, self.settings = executor, report, settings
         return report
 
+    def choices(self) -> Pins:
+        """The algorithm of each pass, as tuned or as loaded."""
+        if not self.report:
+            return self.saved_choices
+        return {(choice.layer, choice.direction): choice.algorithm for choice in self.report.choices}
+
     def require_workspace(self, call: str) -> Executor:
         if not self._executor:
             skipped = "init_hidden_layers() and " if self.lowering.parameters and not self.state else ""

@@ -17,9 +17,15 @@ from ..core.errors import ArgumentError, ShapeError, StateError, blaming
 from ..core.flags import DataType
 from ..graph.lowering import Lowering
 from .engine import Engine
+from .handle import using
 from .ports import Ports
+from .probe import first_not_finite
+from .tensor import Tensor
+from .tuning.report import Report
+from .tuning.tuner import Settings
 
 MAX_OTHER_SHAPES = 4
+OWNED_ROLES = ("x", "dx", "y", "dy", "target")
 
 
 @dataclass(frozen=True)
@@ -65,63 +71,100 @@ class Feeder:
     """The planned shape trains on the network's own tensors; any other gets tensors that are kept for a while."""
 
     def __init__(self, engine: Engine, ports: Ports, wanted_gradients: tuple[bool, ...]) -> None:
-        self._engine = engine
+        self.engine = engine
+        self.wanted_gradients = wanted_gradients
         self._ports = ports
-        self._wanted_gradients = wanted_gradients
         self._others: OrderedDict[Lowering, tuple[Lowering, Ports]] = OrderedDict()
 
-    def own_tensors(self) -> None:
-        """Make whichever of the network's own tensors are still missing."""
-        lowering = self._engine.lowering
-        for role in ("x", "y", "dy", "target"):
-            self._ports.own(lowering, role)
-        self._ports.own(lowering, "dx", self._wanted_gradients)
+    @property
+    def lowering(self) -> Lowering:
+        return self.engine.lowering
+
+    @property
+    def steps(self) -> int:
+        return self.engine.state.steps if self.engine.state else 0
+
+    def own(self, role: str) -> list[Tensor | None]:
+        """The network's own tensors, made when they are first needed."""
+        return self._ports.own(self.lowering, role, self.wanted_gradients if role == "dx" else None)
+
+    def tune(self, settings: Settings) -> Report:
+        """Tune, take all the memory of a training step, and compile it."""
+        lowering, bound = self.lowering, self._ports.tensors
+        wanted = self._ports.wanted_gradients(lowering) if "dx" in bound else self.wanted_gradients
+        missing = [role for role in OWNED_ROLES if role not in bound and (role != "dx" or any(wanted))]
+        coming_bytes = sum(edge.nbytes for role in missing for edge in lowering.edges[role] if edge)
+        report = self.engine.tune(settings, wanted, coming_bytes)
+        for role in OWNED_ROLES:
+            self.own(role)
+        if any(lowering.losses) and self.engine.state:
+            self.engine.step_program(lowering, self._ports)
+        return report
 
     def train(self, batch: Batch) -> StepLoss:
         self._require_loss("training")
-        lowering, ports = self._training_plan(self.input_dims(batch.x))
-        for role in ("y", "dy"):
-            ports.own(lowering, role)
-        self._engine.step(lowering, ports, self._copy_in(lowering, ports, batch))
-        return self._loss(lowering, ports)
-
-    def score(self, batch: Batch) -> tuple[StepLoss, Callable[[], list[Array]]]:
-        """The loss in inference mode, and a way to read the outputs until the next call."""
-        self._require_loss("evaluate()")
-        lowering, ports = self._other(self.input_dims(batch.x))
-        ports.own(lowering, "y")
-        self._engine.infer(lowering, ports, self._copy_in(lowering, ports, batch))
-        return self._loss(lowering, ports), lambda: _outputs(ports)
-
-    def predict(self, x: Sequence[Array]) -> list[Array]:
-        lowering, ports = self._other(self.input_dims(x))
-        ports.own(lowering, "y")
-        self._copy_in(lowering, ports, Batch(x))
-        self._engine.infer(lowering, ports)
-        return _outputs(ports)
+        with using(self._ports.handle):
+            lowering, ports = self._training_plan(self.input_dims(batch.x))
+            for role in ("y", "dy"):
+                ports.own(lowering, role)
+            self.engine.step(lowering, ports, self._copy_in(lowering, ports, batch))
+            return self._loss(lowering, ports)
 
     def trained_outputs(self, batch: Batch) -> list[Array]:
         """What the last `train` on this batch computed."""
-        return _outputs(self._training_plan(self.input_dims(batch.x))[1])
+        with using(self._ports.handle):
+            return _outputs(self._training_plan(self.input_dims(batch.x))[1])
 
-    def check_trainable(self, batch: Batch) -> None:
-        self._training_plan(self.input_dims(batch.x))[0].check_training()
+    def score(self, batch: Batch, with_outputs: bool) -> tuple[StepLoss, list[Array]]:
+        """The loss in inference mode."""
+        self._require_loss("evaluate()")
+        with using(self._ports.handle):
+            lowering, ports = self._other(self.input_dims(batch.x))
+            ports.own(lowering, "y")
+            self.engine.infer(lowering, ports, self._copy_in(lowering, ports, batch))
+            return self._loss(lowering, ports), _outputs(ports) if with_outputs else []
+
+    def predict(self, x: Sequence[Array]) -> list[Array]:
+        with using(self._ports.handle):
+            lowering, ports = self._other(self.input_dims(x))
+            ports.own(lowering, "y")
+            self._copy_in(lowering, ports, Batch(x))
+            self.engine.infer(lowering, ports)
+            return _outputs(ports)
+
+    def first_not_finite(self, batch: Batch) -> str:
+        """Where a loss that is not finite comes from."""
+        for name, target in zip(self.lowering.graph.outputs, batch.target, strict=True):
+            if (
+                target is not None
+                and not np.isfinite(target).all()
+                and all(np.isfinite(x).all() for x in batch.x)
+            ):
+                return f'the target for "{name}"'
+        return first_not_finite(self.engine, self.input_dims(batch.x), batch.x) or "the loss itself"
 
     def samples_at_once(self, x: Sequence[Array]) -> int:
         """For inference: the planned batch, or fewer if the images are larger than planned."""
-        planned, given = self._engine.lowering.input_dims, self.input_dims(x)
+        planned, given = self.lowering.input_dims, self.input_dims(x)
         fitting = sum(map(math.prod, planned)) // sum(math.prod(dims[1:]) for dims in given)
         return max(1, min(planned[0][0], fitting))
 
     def input_dims(self, x: Sequence[Array]) -> tuple[Dims, ...]:
-        lowering = self._engine.lowering
-        graph, found = lowering.graph, []
-        for name, array, planned in zip(graph.inputs, x, lowering.input_dims, strict=True):
-            dims = graph.layout.to_nchw(array.shape)
+        return self.dims_of([array.shape for array in x])
+
+    def dims_of(self, shapes: Sequence[Dims]) -> tuple[Dims, ...]:
+        """From the layout's order to NCHW, if the inputs can have these shapes."""
+        graph, found = self.lowering.graph, []
+        if len(shapes) != len(graph.inputs):
+            raise ShapeError(
+                f"got {len(shapes)} shapes for {len(graph.inputs)} inputs. Give a list with one for each."
+            )
+        for name, shape, planned in zip(graph.inputs, shapes, self.lowering.input_dims, strict=True):
+            dims = graph.layout.to_nchw(shape)
             if len(dims) != len(planned) or dims[1] != planned[1]:
                 raise ShapeError(
-                    f'input "{name}" got shape {array.shape}, but takes {len(planned)} axes in {graph.layout} order '
-                    f"with {planned[1]} channel{'s' * (planned[1] > 1)}, such as {graph.layout.from_nchw(planned)}."
+                    f'input "{name}" got shape {shape}. Give {len(planned)} axes in {graph.layout} order with '
+                    f"{planned[1]} channel{'s' * (planned[1] > 1)}, such as {graph.layout.from_nchw(planned)}."
                 )
             found.append(dims)
         if len({dims[0] for dims in found}) > 1:
@@ -131,7 +174,7 @@ class Feeder:
         return tuple(found)
 
     def _training_plan(self, dims: tuple[Dims, ...]) -> tuple[Lowering, Ports]:
-        lowering = self._engine.lowering
+        lowering = self.lowering
         if dims == lowering.input_dims:
             return lowering, self._ports
         for name, given, planned in zip(lowering.graph.inputs, dims, lowering.input_dims, strict=True):
@@ -144,16 +187,14 @@ class Feeder:
         return self._other(dims)
 
     def _other(self, dims: tuple[Dims, ...]) -> tuple[Lowering, Ports]:
-        planned = self._engine.lowering
+        planned = self.lowering
         # These tensors are nobody's to see, so there is no old y to blend with.
         scalars = dataclasses.replace(planned.scalars, forward=(planned.scalars.forward[0], 0.0))
         lowering = dataclasses.replace(planned, input_dims=dims, scalars=scalars)
         if lowering not in self._others:
-            self._engine.weights.draw_missing(
-                lowering.parameters, lowering.graph.dtype
-            )  # checks their shapes
+            self.engine.weights.draw_missing(lowering.parameters, lowering.graph.dtype)  # checks their shapes
             if len(self._others) >= MAX_OTHER_SHAPES:
-                self._engine.forget_programs(self._others.popitem(last=False)[1][1])
+                self.engine.forget_programs(self._others.popitem(last=False)[1][1])
             self._others[lowering] = lowering, Ports(self._ports.handle)
         self._others.move_to_end(lowering)
         return self._others[lowering]
@@ -175,10 +216,10 @@ class Feeder:
 
     def _loss(self, lowering: Lowering, ports: Ports) -> StepLoss:
         ledger = ports.ledger(lowering)
-        return StepLoss(self._engine.backend.read_later(ledger._memory), ledger.descriptor.dtype)
+        return StepLoss(self.engine.backend.read_later(ledger._memory), ledger.descriptor.dtype)
 
     def _require_loss(self, call: str) -> None:
-        if not any(self._engine.lowering.losses):
+        if not any(self.lowering.losses):
             raise StateError(f'{call} needs a loss. Make the network with cg.Network(..., loss="mse").')
 
 

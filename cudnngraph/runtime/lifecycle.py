@@ -123,7 +123,7 @@ class Lifecycle:
         """Set (alpha, beta) for `y`, `dx` or the parameters' gradients: dest = alpha * result + beta * dest."""
         given = {"forward": forward, "backward": backward, "parameters": parameters}
         with using(self._weights.handle), blaming(self._title):
-            pairs = {name: _scalar_pair(name, pair) for name, pair in given.items() if pair is not None}
+            pairs = {name: pair for name, pair in given.items() if pair is not None}
             self._scalars = dataclasses.replace(self._scalars, **pairs)
             if self._planned:
                 self._planned.change(scalars=self._scalars)
@@ -201,9 +201,3 @@ class Lifecycle:
     def _existing_parameters(self, names: Sequence[str]) -> dict[str, Parameter]:
         values, grads = self._weights.values, self._weights.grads
         return {name: Parameter(values[name], grads[name]) for name in names if name in grads}
-
-
-def _scalar_pair(name: str, pair: Any) -> tuple[float, float]:
-    if not checks.is_sequence(pair) or len(pair) != 2:
-        raise ArgumentError(f"{name} must be an (alpha, beta) pair, not {pair!r}.")
-    return checks.real("alpha", pair[0]), checks.real("beta", pair[1])

@@ -1,15 +1,19 @@
 """What an optimizer remembers about one network."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from ..core.arrays import Array
 from ..core.descriptors import TensorDescriptor
+from ..core.errors import FormatError
 from ..core.flags import DataType
-from ..graph.lowering import Lowering
+from ..graph.lowering import LOSS_SCALE, Lowering
 from ..graph.operands import Dense
 from ..graph.optimizers import FIRST_LOSS_SCALE, Optimizer, rate_at
 from ..graph.site import parameter_operand
 from ..graph.steps import Trained, Update
-from .tensor import flat_tensors
+from .tensor import Tensor, flat_tensors
 from .weights import Weights
 
 RATE = Dense("state:rate", (1,), DataType.FLOAT64)
@@ -45,6 +49,19 @@ class OptimizerState:
             self.tensors[good.name].copy_from(weights.values[name])
         if lowering.loss_scale:
             self.tensors[lowering.loss_scale.name].copy_from([FIRST_LOSS_SCALE, 0])
+
+    def saved_tensors(self) -> dict[str, Tensor]:
+        """Those that cannot be made again from the weights and the step count."""
+        derived = {RATE.name, *(good.name for _, good in self._statistics.values())}
+        return {name: tensor for name, tensor in self.tensors.items() if name not in derived}
+
+    def restore(self, arrays: Mapping[str, Array], steps: int) -> None:
+        for name, tensor in self.saved_tensors().items():
+            if name in arrays and arrays[name].shape == tensor.shape:
+                tensor.copy_from(arrays[name])
+            elif name != LOSS_SCALE.name:  # a network that was saved with no loss has none
+                raise FormatError(f'the optimizer state "{name}" is missing, or not of shape {tensor.shape}.')
+        self.steps = steps
 
     def update_step(self, lowering: Lowering, guard: Dense | None) -> list[Update]:
         """The update, unless there is nothing to train."""

@@ -89,11 +89,10 @@ def make_tasks(
 def compile_segments(backend: Backend, tasks: Sequence[Task]) -> list[Segment]:
     """One segment for each run of device steps, and one for each host step between them."""
     segments: list[Callable[[], None]] = []
-    for on_host, run in itertools.groupby(tasks, lambda task: isinstance(task.step, Host)):
+    for on_host, group in itertools.groupby(tasks, lambda task: isinstance(task.step, Host)):
+        run = list(group)
         segments += (
-            [partial(_run_on_host, backend, task) for task in run]
-            if on_host
-            else [backend.compile(list(run))]
+            [partial(_run_on_host, backend, task) for task in run] if on_host else [backend.compile(run)]
         )
     return segments
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.arrays import Array
 from ..core.descriptors import TensorDescriptor
 from ..core.flags import DataType
 from ..graph.graph import require_same_parameter
@@ -31,7 +32,10 @@ class Weights:
         self.values: dict[str, Tensor] = {}
         self.grads: dict[str, Tensor] = {}
 
-    def draw_missing(self, specs: Mapping[str, ParameterSpec], dtype: DataType) -> None:
+    def draw_missing(
+        self, specs: Mapping[str, ParameterSpec], dtype: DataType, given: Mapping[str, Array] | None = None
+    ) -> None:
+        """With `given`, the missing ones are copied from there."""
         missing = {}
         for name, spec in specs.items():
             if name in self.values:
@@ -45,7 +49,9 @@ class Weights:
         for name, tensor in values.items():
             # A stream per name, so that a layer's weights do not depend on which others exist.
             spec, random = specs[name], np.random.default_rng(name_hash(self.seed, name))
-            if spec.std:
+            if given is not None:
+                tensor.copy_from(given[name])
+            elif spec.std:
                 tensor.copy_from(random.normal(spec.mean, spec.std, spec.dims))
             elif spec.mean:
                 tensor.fill(spec.mean)

@@ -52,7 +52,7 @@ def activation_gradient(activation: steps.Activation, y: Array, dy: Array) -> Ar
 def _scramble(z: Array) -> Array:
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    return np.asarray(z ^ (z >> np.uint64(31)))
 
 
 def uniform(key: int, draw: int, count: int) -> Array:

@@ -1,0 +1,71 @@
+"""What layers and modules have in common."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..core import checks
+from ..core.descriptors import TensorDescriptor
+from ..core.errors import ShapeError
+from ..graph.lowering import Lowering
+from ..graph.operands import Slot
+from ..runtime.handle import using
+from ..runtime.lifecycle import Lifecycle
+from ..runtime.weights import Parameter
+from .tracing import trace
+from .value import Value
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+
+class Block(Lifecycle):
+    """Called on values it adds nodes to a graph. With tensors bound to it, it is a network of its own."""
+
+    def __init__(self, builder: "Builder", name: str, kind: str) -> None:
+        super().__init__(builder._weights, f'{kind} "{name}"')
+        self._builder = builder
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def builder(self) -> "Builder":
+        return self._builder
+
+    def __call__(self, *values: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    def parameters(self) -> dict[str, Parameter]:
+        known = self._builder._specs
+        names = [name for name in known if self._owns(name)]
+        if self._ports.tensors.get("x") or not names:
+            return super().parameters()
+        with using(self._weights.handle):  # it has only been called on values
+            for name in names:
+                self._weights.draw_missing({name: known[name][0]}, known[name][1])
+            return self._existing_parameters(names)
+
+    def _owns(self, parameter: str) -> bool:
+        return parameter.startswith(f"{self._name}.")
+
+    def _lower(self, inputs: Sequence[TensorDescriptor]) -> Lowering:
+        values = [
+            input_value(self._builder, each, "x" if len(inputs) == 1 else f"x[{index}]")
+            for index, each in enumerate(inputs)
+        ]
+        result = self(*values)
+        self._listed_outputs = isinstance(result, list | tuple)
+        graph, _ = trace(values, checks.as_list(result))
+        dims = tuple(value._slot.dims for value in values)
+        return Lowering(graph, dims, (None,) * len(graph.outputs), self._scalars, seed=self._weights.seed)
+
+
+def input_value(builder: "Builder", descriptor: TensorDescriptor, name: str, grad: bool = False) -> Value:
+    if len(descriptor.dims) < 2:
+        raise ShapeError(
+            f'"{name}" has shape {descriptor.dims}, but needs a batch axis and a channel axis at least.'
+        )
+    slot = Slot(name, descriptor.layout.to_nchw(descriptor.dims), descriptor.dtype)
+    return Value(builder, slot, descriptor.layout, grad=grad)

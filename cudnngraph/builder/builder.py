@@ -1,0 +1,113 @@
+"""The Builder: where tensors, descriptors, inputs and layers come from."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import arrays, checks
+from ..core.descriptors import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
+from ..core.errors import ArgumentError, blaming
+from ..core.flags import DataType
+from ..graph import ops
+from ..runtime.handle import Handle
+from ..runtime.tensor import Tensor
+from ..runtime.weights import Weights
+from .block import input_value
+from .layer import Layer
+from .layer_methods import LayerMethods, Padding, Sizes
+from .names import Names
+from .settings import parse_flag
+from .value import Value
+
+
+class Builder(LayerMethods):
+    """Creates everything else, on one handle.
+
+    Args:
+        handle: A Handle, or a device string to open one with.
+        seed: Decides the first weights, random tensors, dropout and shuffling. By default it is random.
+        **flags: Such as `layout="NHWC"`. They are attributes too.
+    """
+
+    def __init__(self, handle: Handle | str = "auto", *, seed: int | None = None, **flags: Any) -> None:
+        for name, value in flags.items():
+            setattr(self, name, parse_flag(name, value))
+        seed = secrets.randbits(63) if seed is None else checks.integer("seed", seed, 0, 2**64 - 1)
+        self._weights = Weights(handle if isinstance(handle, Handle) else Handle(handle), seed)
+        self._random = np.random.default_rng(seed)
+        self._names = Names()
+        self._layers: dict[str, Layer] = {}
+        self._specs: dict[
+            str, tuple[ops.ParameterSpec, DataType]
+        ] = {}  # of the layers that have seen an input
+
+    @property
+    def handle(self) -> Handle:
+        return self._weights.handle
+
+    @property
+    def seed(self) -> int:
+        return self._weights.seed
+
+    def tensor(self, source: Any) -> Tensor:
+        """Zeros, from a tuple of dims or a descriptor; or a copy of an array or of nested lists."""
+        if isinstance(source, TensorDescriptor):
+            return Tensor(self.handle, source)
+        if isinstance(source, FilterDescriptor):
+            return Tensor(self.handle, TensorDescriptor(source.dims, dtype=source.dtype))
+        if isinstance(source, tuple):
+            return Tensor(self.handle, self.tensor_descriptor(source))
+        values = arrays.real_array("b.tensor's argument, unless it is a tuple of dims,", source)
+        tensor = Tensor(self.handle, self.tensor_descriptor(values.shape))
+        tensor.copy_from(values)
+        return tensor
+
+    def random_tensor(self, dims: Sequence[int], mean: float = 0, std: float = 1) -> Tensor:
+        """Normal noise from the Builder's seed."""
+        mean, std = checks.real("mean", mean), checks.non_negative("std", std)
+        tensor = Tensor(self.handle, self.tensor_descriptor(dims))
+        tensor.copy_from(self._random.normal(mean, std, tensor.shape))
+        return tensor
+
+    def input(self, dims: Sequence[int], *, grad: bool = False, name: str | None = None) -> Value:
+        """Where data enters a network. With `grad`, the network computes its gradient, `dx`."""
+        descriptor, grad = self.tensor_descriptor(dims), checks.boolean("grad", grad)
+        input_value(self, descriptor, "the input")  # a refusal must not use up the name
+        return input_value(self, descriptor, self._names.claim(name, "input"), grad)
+
+    def tensor_descriptor(self, dims: Sequence[int]) -> TensorDescriptor:
+        return TensorDescriptor(dims, self.layout, self.dtype)  # type: ignore[arg-type]
+
+    def filter_descriptor(self, dims: Sequence[int]) -> FilterDescriptor:
+        return FilterDescriptor(dims, self.layout, self.dtype)  # type: ignore[arg-type]
+
+    def convolution_descriptor(
+        self, padding: Padding, stride: Sizes, dilation: Sizes, groups: int = 1
+    ) -> ConvolutionDescriptor:
+        sizes: tuple[Any, ...] = (padding, stride, dilation, groups)
+        return ConvolutionDescriptor(*sizes, mode=self.conv_mode, math=self.math, dtype=self.dtype)  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        return f"Builder({self.handle.device!r}, seed={self.seed}, layout={self.layout}, dtype={self.dtype})"
+
+    def _layer(
+        self, kind: type[ops.Op], name: str | None, /, share: Layer | None = None, **settings: Any
+    ) -> Layer:
+        if issubclass(kind, ops.Linear):
+            settings |= {"math": self.math, "deterministic": self.deterministic}
+        if issubclass(kind, ops.Sliding):
+            settings["mode"] = self.conv_mode
+        with blaming(kind.kind if name is None else f'{kind.kind} "{name}"'):
+            op, shares = kind(**settings), None if share is None else self._weight_owner(share)
+            return Layer(self, self._names.claim(name, kind.kind), op, self.layout, self.dtype, shares)
+
+    def _weight_owner(self, layer: object) -> str:
+        if not (isinstance(layer, Layer) and isinstance(layer._op, ops.Sliding) and layer.builder is self):
+            raise ArgumentError(
+                f"share= takes a convolution or deconvolution of the same Builder, not {layer!r}."
+            )
+        if layer._dtype is not self.dtype:
+            raise ArgumentError(f'share= needs one dtype, but "{layer.name}" is {layer._dtype}.')
+        return layer._shares or layer.name

@@ -1,0 +1,116 @@
+"""A named op, with the weights that go with it."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from ..core.descriptors import ConvolutionDescriptor, FilterDescriptor
+from ..core.errors import ArgumentError, StateError, blaming
+from ..core.flags import DataType, Layout
+from ..graph import ops
+from ..graph.graph import Node, output_dims, require_same_parameter
+from ..graph.operands import Slot
+from .block import Block
+from .value import Origin, Value
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+
+class Layer(Block):
+    """Made by a Builder's methods. Called twice, it shares its weights."""
+
+    def __init__(
+        self,
+        builder: "Builder",
+        name: str,
+        op: ops.Op,
+        layout: Layout,
+        dtype: DataType,
+        shares: str | None = None,
+    ) -> None:
+        super().__init__(builder, name, op.kind)
+        self._op = op
+        self._layout = layout
+        self._dtype = dtype
+        self._shares = shares
+        self._parameter_name = Node(name, op, (), name, shares).parameter_name
+        builder._layers[name] = self
+
+    def __call__(self, *values: Any, like: Value | None = None) -> Any:
+        """The output value; for a split, a list of them. A deconvolution takes its output size from `like`."""
+        with blaming(self._title):
+            inputs = tuple(values[0]) if len(values) == 1 and isinstance(values[0], list | tuple) else values
+            if like is not None:
+                if not isinstance(self._op, ops.Deconv):
+                    raise ArgumentError("only a deconvolution takes like=.")
+                inputs = (*inputs, like)
+            for value in inputs:
+                self._check_input(value)
+            call = object()
+            if isinstance(self._op, ops.Split):
+                pieces = (dataclasses.replace(self._op, index=index) for index in range(self._op.count))
+                return [self._apply(piece, inputs, call) for piece in pieces]
+            return self._apply(self._op, inputs, call)
+
+    @property
+    def convolution_descriptor(self) -> ConvolutionDescriptor:
+        """Of a convolution or deconvolution."""
+        op = self._sliding("convolution_descriptor")
+        return ConvolutionDescriptor(
+            op.padding, op.stride, op.dilation, op.groups, op.mode, op.math, self._dtype
+        )
+
+    @property
+    def filter_descriptor(self) -> FilterDescriptor:
+        """Of a convolution or deconvolution, once it has seen an input."""
+        self._sliding("filter_descriptor")
+        if self._parameter_name("weight") not in self._builder._specs and self.x is not None:
+            self.find_output_dims()
+        if known := self._builder._specs.get(self._parameter_name("weight")):
+            return FilterDescriptor(known[0].dims, self._layout, self._dtype)
+        raise StateError(
+            f"{self._title}: its input channels are not known yet. Call it on a value, or bind x."
+        )
+
+    def __repr__(self) -> str:
+        fields = ((each, getattr(self._op, each.name)) for each in dataclasses.fields(self._op))
+        settings = (f"{each.name}={value}" for each, value in fields if each.repr and value != each.default)
+        return f"{self._title}({', '.join(settings)})"
+
+    def _apply(self, op: ops.Op, inputs: tuple[Value, ...], call: object) -> Value:
+        slots = tuple(value._slot for value in inputs)
+        dims = output_dims(op, slots)
+        specs = {self._parameter_name(role): spec for role, spec in op.parameters(slots[0]).items()}
+        known = self._builder._specs
+        for name, spec in specs.items():
+            if name in known:
+                require_same_parameter(name, known[name][0].dims, spec.dims)
+        known.update({name: (spec, self._dtype) for name, spec in specs.items() if name not in known})
+        name = f"{self._name}[{op.index}]" if isinstance(op, ops.Split) else self._name
+        return Value(
+            self._builder, Slot(name, dims, self._dtype), self._layout, Origin(self, op, inputs, call)
+        )
+
+    def _check_input(self, value: object) -> None:
+        if not isinstance(value, Value):
+            raise ArgumentError(
+                f"it is called on values, from b.input() or another layer, not on {type(value).__name__}. "
+                "To run it on data, bind tensors to .x and .y, or make a cg.Network."
+            )
+        if value._builder is not self._builder:
+            raise ArgumentError(
+                f'"{value.name}" comes from another Builder. To extend a network, use its .builder.'
+            )
+        if (value._layout, value._slot.dtype) != (self._layout, self._dtype):
+            raise ArgumentError(
+                f'it was made for {self._dtype} {self._layout}, but "{value.name}" is {value._slot.dtype} '
+                f"{value._layout}. Set the Builder's flags before making either."
+            )
+
+    def _owns(self, parameter: str) -> bool:
+        return parameter.rpartition(".")[0] == self._name or parameter == self._parameter_name("weight")
+
+    def _sliding(self, member: str) -> ops.Sliding:
+        if not isinstance(self._op, ops.Sliding):
+            raise ArgumentError(f"{self._title} has no {member}: only convolutions and deconvolutions do.")
+        return self._op

@@ -1,0 +1,43 @@
+"""A Builder's flags, as attributes that check what they are given."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..core import checks
+from ..core.errors import ArgumentError
+from ..core.flags import ActivationMode, BatchNormMode, ConvMode, DataType, Layout, Math, PoolingMode
+
+FLAGS: dict[str, Callable[[str, Any], Any]] = {
+    "layout": Layout.parse,
+    "dtype": DataType.parse_real,
+    "conv_mode": ConvMode.parse,
+    "math": Math.parse,
+    "activation_mode": ActivationMode.parse,
+    "pooling_mode": PoolingMode.parse,
+    "batch_norm_mode": BatchNormMode.parse,
+    "propagate_nan": checks.boolean,
+    "deterministic": checks.boolean,
+}
+
+
+class Flags:
+    """Each is read when something is created, so changing one affects only what comes after."""
+
+    layout = Layout.NCHW
+    dtype = DataType.FLOAT32
+    conv_mode = ConvMode.CROSS_CORRELATION
+    math = Math.DEFAULT
+    activation_mode = ActivationMode.LEAKY
+    pooling_mode = PoolingMode.AVERAGE_EXCLUDE_PADDING
+    batch_norm_mode = BatchNormMode.SPATIAL
+    propagate_nan = True
+    deterministic = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value if name.startswith("_") else parse_flag(name, value))
+
+
+def parse_flag(name: str, value: Any) -> Any:
+    if name not in FLAGS:
+        raise ArgumentError(f'there is no flag "{name}". The flags are {", ".join(FLAGS)}.')
+    return FLAGS[name](name, value)

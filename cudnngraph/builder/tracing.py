@@ -1,0 +1,131 @@
+"""From values to a graph, and back."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from ..core.checks import Dims
+from ..core.errors import ArgumentError
+from ..graph.graph import Graph, Node
+from ..graph.ops import Deconv, Split
+from .value import Origin, Value
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+
+def trace(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Graph, dict[str, Value]]:
+    """The graph between `inputs` and `outputs`, and its values by name."""
+    _check_ends(inputs, outputs)
+    starts = set(inputs)
+    inside = set(inputs)  # what can be computed from them
+    for value in _ancestors(outputs, starts, lambda origin: origin.inputs):
+        if value._origin and inside.issuperset(_data_inputs(value._origin)):
+            inside.add(value)
+    for value in _ancestors(outputs, starts, _data_inputs):
+        if value not in inside and not value._origin:
+            raise ArgumentError(f'the outputs also depend on the input "{value.name}". Add it to the inputs.')
+
+    values = _ancestors(outputs, starts, lambda origin: [each for each in origin.inputs if each in inside])
+    if unused := starts.difference(values):
+        raise ArgumentError(f'no output depends on the input "{unused.pop().name}". Leave it out.')
+    names = _unique_names(values)
+    nodes = tuple(
+        _node(value._origin, names[value], names) for value in values if value._origin and value not in starts
+    )
+    used_layers = {node.layer for node in nodes} | {node.shares for node in nodes}
+    graph = Graph(
+        tuple(names[value] for value in inputs),
+        nodes,
+        tuple(names[value] for value in outputs),
+        inputs[0]._layout,
+        inputs[0]._slot.dtype,
+        tuple(name for name in inputs[0]._builder._layers if name in used_layers),
+        {alias: names[value] for value in reversed(values) for alias in value._aliases},
+    )
+    return graph, {name: value for value, name in names.items()}
+
+
+def replay(
+    builder: "Builder", graph: Graph, input_dims: Sequence[Dims], grads: Sequence[bool]
+) -> dict[str, Value]:
+    """New values for a graph whose layers `builder` has, at these sizes."""
+    slots = graph.slots(input_dims)
+    values = {
+        name: Value(builder, slots[name], graph.layout, grad=grad)
+        for name, grad in zip(graph.inputs, grads, strict=True)
+    }
+    calls: dict[str, object] = {}
+    for node in graph.nodes:
+        inputs, call = (
+            tuple(values[name] for name in node.inputs),
+            calls.setdefault(node.name.partition("[")[0], object()),
+        )
+        values[node.name] = builder._layers[node.layer]._apply(node.op, inputs, call)
+    for alias, name in graph.aliases.items():
+        values[name]._aliases.append(alias)
+    return values
+
+
+def _check_ends(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    for role, values in (("inputs", inputs), ("outputs", outputs)):
+        if not values or not all(isinstance(value, Value) for value in values):
+            raise ArgumentError(
+                f"{role} must be values, from b.input() or from calling a layer; not {values!r}."
+            )
+    if len(set(inputs)) < len(inputs):
+        raise ArgumentError("an input is listed twice. List each once.")
+    first = inputs[0]
+    for value in (*inputs, *outputs):
+        if value._builder is not first._builder:
+            raise ArgumentError(f'"{value.name}" and "{first.name}" come from different Builders. Use one.')
+        if (value._layout, value._slot.dtype) != (first._layout, first._slot.dtype):
+            raise ArgumentError(
+                f'"{value.name}" and "{first.name}" differ in layout or dtype. A network has one of each.'
+            )
+
+
+def _data_inputs(origin: Origin) -> Sequence[Value]:
+    return origin.inputs[: origin.op.data_inputs]
+
+
+def _ancestors(
+    ends: Iterable[Value], starts: set[Value], parents: Callable[[Origin], Iterable[Value]]
+) -> list[Value]:
+    """`ends` and all before them, back to `starts`, in order of creation."""
+    seen: set[Value] = set()
+    waiting = list(ends)
+    while waiting:
+        value = waiting.pop()
+        if value not in seen:
+            seen.add(value)
+            if value._origin and value not in starts:
+                waiting += parents(value._origin)
+    return sorted(seen, key=lambda value: value._serial)
+
+
+def _unique_names(values: Sequence[Value]) -> dict[Value, str]:
+    stems: dict[object, str] = {}  # by call
+    taken: set[str] = set()
+    names = {}
+    for value in values:
+        origin = value._origin
+        call, base = (origin.call, origin.layer.name) if origin else (value, value.name)
+        if call not in stems:
+            stem, number = base, 1
+            while stem in taken:
+                number += 1
+                stem = f"{base}#{number}"
+            stems[call] = stem
+            taken.add(stem)
+        names[value] = stems[call] + (
+            f"[{origin.op.index}]" if origin and isinstance(origin.op, Split) else ""
+        )
+    return names
+
+
+def _node(origin: Origin, name: str, names: dict[Value, str]) -> Node:
+    op, inputs = origin.op, origin.inputs
+    if isinstance(op, Deconv) and inputs[-1] not in names:  # its like= lies outside
+        op, inputs = dataclasses.replace(op, size=inputs[-1]._slot.dims[2:]), inputs[:1]
+    return Node(name, op, tuple(names[each] for each in inputs), origin.layer.name, origin.layer._shares)

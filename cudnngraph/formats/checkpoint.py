@@ -1,0 +1,192 @@
+"""The model file: safetensors, with everything but the arrays as JSON in its metadata. docs/formats.md has the format."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from ..core import checks
+from ..core.arrays import Array
+from ..core.errors import ArgumentError, Error, FileError, FormatError, blaming
+from ..core.files import write_atomically
+from ..core.flags import DataType, Direction, Layout
+from ..graph.graph import Graph, Node
+from ..graph.losses import CustomLoss
+from ..graph.lowering import Scalars
+from ..graph.ops import Custom
+from . import records
+from .model import Model, Training, Tuning
+
+FORMAT_VERSION = 1
+METADATA_KEY = "cudnngraph"
+
+
+def write(path: Path, model: Model) -> None:
+    _require_distinct_custom_names(model)
+    arrays = {**model.arrays, **(model.training.arrays if model.training else {})}
+    write_atomically(path, safetensors.numpy.save(arrays, {METADATA_KEY: json.dumps(_describe(model))}))
+
+
+def read(path: Path, custom: Mapping[str, Any] | None, with_losses: bool = True) -> Model:
+    if custom is not None and not isinstance(custom, Mapping):
+        raise ArgumentError(f"custom must map names to your objects, not {custom!r}.")
+    with blaming(str(path)):
+        text, arrays = _open(path)
+        try:
+            description = json.loads(text)
+            if description["format"] != FORMAT_VERSION:
+                raise FormatError(
+                    f"it has format {description['format']}, and this cudnngraph reads {FORMAT_VERSION}. Upgrade."
+                )
+            return _model(description, arrays, custom or {}, with_losses)
+        except (FormatError, records.MissingCustom):
+            raise
+        except (Error, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise FormatError(f"its description is damaged ({type(error).__name__}: {error})") from error
+
+
+def _open(path: Path) -> tuple[str, dict[str, Array]]:
+    try:
+        path.open("rb").close()  # for the system's own reason
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if METADATA_KEY in metadata:
+                return metadata[METADATA_KEY], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise FileError(f"cannot be read: {error.strerror or error}.") from error
+    except (safetensors.SafetensorError, TypeError, ValueError, AttributeError) as error:
+        raise FormatError(f"it is cut short, or not a safetensors file ({error}).") from error
+    raise FormatError("it holds arrays but no network: Network.save did not write it.")
+
+
+def _require_distinct_custom_names(model: Model) -> None:
+    seen: dict[str, Any] = {}
+    for user in (*(node.op for node in model.graph.nodes), *model.losses):
+        if isinstance(user, Custom | CustomLoss):
+            first = seen.setdefault(user.name, user.code)
+            stateless = type(first) is type(user.code) and getattr(first, "__dict__", None) == {} == vars(
+                user.code
+            )
+            if first is not user.code and not stateless:
+                raise ArgumentError(
+                    f'two different objects would be saved as "{user.name}". Give each its own .name.'
+                )
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    graph, training, tuning = model.graph, model.training, model.tuning
+    inputs = zip(graph.inputs, model.input_dims, model.input_gradients, strict=True)
+    outputs = zip(graph.outputs, model.losses, strict=True)
+    return {
+        "format": FORMAT_VERSION,
+        "layout": graph.layout,
+        "dtype": graph.dtype,
+        "inputs": [{"name": name, "dims": dims, "grad": grad} for name, dims, grad in inputs],
+        "nodes": [{**vars(node), "op": records.encode(node.op, records.OPS)} for node in graph.nodes],
+        "outputs": [
+            {"name": name, "loss": loss and records.encode(loss, records.LOSSES)} for name, loss in outputs
+        ],
+        "layers": graph.layers,
+        "aliases": dict(graph.aliases),
+        "listed": model.listed,
+        "flags": dict(model.flags),
+        "seed": model.seed,
+        "frozen": sorted(model.frozen),
+        "scalars": dataclasses.asdict(model.scalars),
+        "training": training
+        and {
+            "optimizer": records.encode(training.optimizer, records.OPTIMIZERS),
+            "steps": training.steps,
+            "draws": training.draws,
+            "position": training.position,
+        },
+        "tuning": tuning
+        and {
+            "device": tuning.device,
+            "limit": tuning.limit,
+            "choices": [[*place, algorithm] for place, algorithm in tuning.choices.items()],
+        },
+    }
+
+
+def _model(
+    entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str, Any], with_losses: bool
+) -> Model:
+    losses = (each["loss"] if with_losses else None for each in entry["outputs"])
+    state = {name: array for name, array in arrays.items() if ":" in name}
+    listed_inputs, listed_outputs = checks.several(checks.boolean)("listed", entry["listed"])
+    return Model(
+        _graph(entry, custom),
+        tuple(checks.dims("an input's dims", each["dims"]) for each in entry["inputs"]),
+        {name: array for name, array in arrays.items() if name not in state},
+        tuple(checks.boolean("grad", each["grad"]) for each in entry["inputs"]),
+        tuple(None if loss is None else records.decode(loss, records.LOSSES, custom) for loss in losses),
+        (listed_inputs, listed_outputs),
+        dict(entry["flags"]),
+        _counter("seed", entry["seed"]),
+        frozenset(checks.text("a frozen name", name) for name in entry["frozen"]),
+        Scalars(**entry["scalars"]),
+        None if entry["training"] is None else _training(entry["training"], state, custom),
+        None if entry["tuning"] is None else _tuning(entry["tuning"]),
+    )
+
+
+def _graph(entry: dict[str, Any], custom: Mapping[str, Any]) -> Graph:
+    names = checks.several(checks.text)
+    nodes = []
+    for each in entry["nodes"]:
+        with blaming(f'layer "{each["name"]}"'):
+            op = records.decode(each["op"], records.OPS, custom)
+        name, layer = checks.text("name", each["name"]), checks.text("layer", each["layer"])
+        nodes.append(
+            Node(
+                name,
+                op,
+                names("inputs", each["inputs"]),
+                layer,
+                checks.optional(checks.text)("shares", each["shares"]),
+            )
+        )
+    inputs, outputs = (names(end, [each["name"] for each in entry[end]]) for end in ("inputs", "outputs"))
+    layout, dtype = Layout.parse("layout", entry["layout"]), DataType.parse_real("dtype", entry["dtype"])
+    graph = Graph(
+        inputs, tuple(nodes), outputs, layout, dtype, tuple(entry["layers"]), dict(entry["aliases"])
+    )
+
+    values = [*inputs, *(node.name for node in nodes)]
+    if len(set(values)) < len(values) or not {*outputs, *graph.aliases.values()} <= set(values):
+        raise FormatError("a value is defined twice, or not at all.")
+    if any(":" in name for name in values) or any(len(each["dims"]) < 2 for each in entry["inputs"]):
+        raise FormatError("a name has a colon, or an input has no channel axis.")
+    if sorted(graph.layers) != sorted({name for node in nodes for name in (node.layer, node.shares) if name}):
+        raise FormatError("its list of layers does not match its nodes.")
+    return graph
+
+
+def _training(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str, Any]) -> Training:
+    passes, offset, samples = checks.several(_counter)("position", entry["position"])
+    optimizer = records.decode(entry["optimizer"], records.OPTIMIZERS, custom)
+    steps, draws = _counter("steps", entry["steps"]), checks.integer("draws", entry["draws"], 0, 2**62)
+    return Training(optimizer, arrays, steps, draws, (passes, offset, samples))
+
+
+def _tuning(entry: dict[str, Any]) -> Tuning:
+    choices = {
+        (checks.text("layer", layer), Direction.parse("direction", direction)): checks.text(
+            "algorithm", algorithm
+        )
+        for layer, direction, algorithm in entry["choices"]
+    }
+    return Tuning(
+        checks.text("device", entry["device"]),
+        checks.optional(checks.byte_count)("limit", entry["limit"]),
+        choices,
+    )
+
+
+def _counter(name: str, value: Any) -> int:
+    return checks.integer(name, value, 0, 2**64 - 1)

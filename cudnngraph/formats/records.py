@@ -1,0 +1,72 @@
+"""Ops, losses, optimizers and schedules as JSON: {"type": tag, ...fields}. Each record validates its own fields."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from ..core.errors import ArgumentError, FormatError, StateError
+from ..graph import ops, optimizers, schedules
+from ..graph.losses import BUILTIN_LOSSES, CustomLoss, custom_name
+
+OPS: Mapping[str, type] = ops.OPS
+LOSSES: Mapping[str, type] = {**BUILTIN_LOSSES, "custom": CustomLoss}
+OPTIMIZERS: Mapping[str, type] = {
+    "sgd": optimizers.SGD,
+    "adagrad": optimizers.AdaGrad,
+    "rmsprop": optimizers.RMSProp,
+    "adam": optimizers.Adam,
+}
+SCHEDULES: Mapping[str, type] = {
+    "warmup": schedules.Warmup,
+    "cosine": schedules.Cosine,
+    "step": schedules.StepDecay,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class MissingSchedule:
+    """Stands in for a user's schedule that `load` was not given, so that the model can still predict."""
+
+    name: str
+
+    def __call__(self, step: int) -> NoReturn:
+        raise StateError(
+            f'the rate schedule "{self.name}" was not saved with the model. Pass custom={{"{self.name}": ...}} '
+            "to cg.load, or give init_hidden_layers a new optimizer."
+        )
+
+
+def encode(record: Any, family: Mapping[str, type]) -> dict[str, Any]:
+    tag = next((tag for kind in type(record).__mro__ for tag in family if family[tag] is kind), None)
+    if tag is None or (family is SCHEDULES and type(record) is not family[tag]):
+        return {"type": "custom", "name": custom_name(record)}
+    fields = {
+        each.name: getattr(record, each.name)
+        for each in dataclasses.fields(family[tag])
+        if each.name != "code"
+    }
+    if callable(fields.get("rate")):
+        fields["rate"] = encode(fields["rate"], SCHEDULES)
+    return {"type": tag, **fields}
+
+
+def decode(entry: Mapping[str, Any], family: Mapping[str, type], custom: Mapping[str, Any]) -> Any:
+    fields = dict(entry)
+    tag = fields.pop("type")
+    if tag == "custom" and family is SCHEDULES:
+        return custom.get(fields["name"], MissingSchedule(fields["name"]))
+    if tag not in family:
+        raise FormatError(f'"{tag}" is not one of {", ".join(family)}. The file may need a newer cudnngraph.')
+    if tag == "custom":
+        if fields["name"] not in custom:
+            raise MissingCustom(
+                f'it uses your own "{fields["name"]}". Pass custom={{"{fields["name"]}": ...}} to cg.load.'
+            )
+        fields["code"] = custom[fields["name"]]
+    if isinstance(fields.get("rate"), dict):
+        fields["rate"] = decode(fields["rate"], SCHEDULES, custom)
+    return family[tag](**fields)
+
+
+class MissingCustom(ArgumentError):
+    """The file is sound, but names code that the caller did not supply."""

@@ -1,0 +1,18 @@
+"""Modules, which bundle layers, and the Network, which trains them."""
+
+from .module import Module
+from .network import Network
+from .parallel import CompressionModule, DecompressionModule, NeutralModule
+from .single import OutputModule, VanillaModule
+from .storage import load
+
+__all__ = [
+    "CompressionModule",
+    "DecompressionModule",
+    "Module",
+    "Network",
+    "NeutralModule",
+    "OutputModule",
+    "VanillaModule",
+    "load",
+]

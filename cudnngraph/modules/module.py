@@ -1,0 +1,67 @@
+"""The base of every module."""
+
+from typing import Any
+
+from ..builder import Builder, Value
+from ..builder.block import Block
+from ..core.errors import ArgumentError, StateError, blaming
+
+
+class _Scoped(type):
+    """Keeps a module's name as the Builder's prefix until the subclass's `__init__` has returned."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        module: Any = object.__new__(cls)  # type: ignore[arg-type]
+        built = False
+        try:
+            module.__init__(*args, **kwargs)
+            built = True
+        finally:
+            if "_builder" in vars(module):
+                names = module._builder._names
+                names.scopes.pop()
+                if not built:
+                    names.release(module.name)
+        if "_builder" not in vars(module):
+            raise StateError(
+                f"{cls.__name__}.__init__ must call super().__init__(b, name) before it makes layers."
+            )
+        return module
+
+
+class Module(Block, metaclass=_Scoped):
+    """A block of layers under one name.
+
+    To write your own, call `super().__init__(b, name)`, create layers in `__init__`, and define `call`.
+    It gets the lifecycle, and is saved as its ordinary layers.
+    """
+
+    def __init__(self, b: Builder, name: str | None = None) -> None:
+        if not isinstance(b, Builder):
+            raise ArgumentError(f"{type(self).__name__} takes a Builder first, not {b!r}.")
+        super().__init__(b, b._names.claim(name, "module"), type(self).__name__)
+        b._names.scopes.append(self.name)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Apply the layers to values, and return a value or a list of them."""
+        raise StateError("a module must define call(*values).")
+
+    def __call__(self, *values: Any, **options: Any) -> Any:
+        scopes = self._builder._names.scopes
+        scopes.append(self.name)
+        try:
+            with blaming(self._title):
+                result = self.call(*values, **options)
+        finally:
+            scopes.pop()
+        listed = isinstance(result, list | tuple)
+        for index, value in enumerate(result if listed else [result]):
+            if not isinstance(value, Value):
+                raise ArgumentError(
+                    f"{self._title}: call must return a value or a list of them, not {result!r}."
+                )
+            value._aliases.append(f"{self.name}[{index}]" if listed else self.name)
+        return result
+
+    def __repr__(self) -> str:
+        return self._title

@@ -1,0 +1,275 @@
+"""A graph of layers with its losses: the thing that is trained, saved and run."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..builder import Builder, Value
+from ..builder.tracing import replay, trace
+from ..core import checks
+from ..core.errors import ArgumentError, blaming
+from ..core.wording import show_names
+from ..graph.graph import Graph
+from ..graph.losses import AnyLoss, BuiltinLoss, parse_loss
+from ..graph.lowering import Lowering
+from ..graph.optimizers import Adam
+from ..runtime.engine import Engine
+from ..runtime.feeder import Feeder, StepLoss
+from ..runtime.handle import Handle, using
+from ..runtime.lifecycle import Lifecycle, Port
+from ..runtime.probe import Difference, first_difference
+from ..runtime.tensor import Tensor
+from ..runtime.tuning.report import Report
+from ..runtime.tuning.tuner import Settings
+from ..training import batches, loop
+from .summary import summary
+
+Values = Value | Sequence[Value]
+
+
+class Network(Lifecycle):
+    """Everything between `inputs` and `outputs`. Networks over the same layers share their weights.
+
+    It owns its `x`, `dx`, `y`, `dy` and `target`; each is a list if the inputs, or the outputs, were.
+
+    Args:
+        inputs, outputs: A value or a list of them. Any value can be an input.
+        loss: A name such as "mse", an object such as `cg.CrossEntropy(ignore=255)`, or a list with one or None
+            for each output. Where there is none, the caller fills `dy`.
+    """
+
+    target = Port()
+
+    def __init__(self, inputs: Values, outputs: Values, *, loss: Any = None) -> None:
+        with blaming("network"):
+            graph, values = trace(checks.as_list(inputs), checks.as_list(outputs))
+            listed = isinstance(inputs, list | tuple), isinstance(outputs, list | tuple)
+            self._start(graph, values, parse_losses(loss, len(graph.outputs)), *listed)
+
+    @property
+    def builder(self) -> Builder:
+        """For extending the network with new layers."""
+        return self._values[self._lowering.graph.inputs[0]]._builder
+
+    def value(self, name: str) -> Value:
+        """The output of the layer or module of that name, or an input: a place to cut or extend the network."""
+        aliases = self._lowering.graph.aliases
+        if found := self._values.get(aliases.get(checks.text("name", name), name)):
+            return found
+        raise ArgumentError(
+            f'network: there is no value "{name}". There are: {show_names([*aliases, *self._values])}.'
+        )
+
+    @property
+    def loss(self) -> Tensor | None:
+        """The sum of the losses, as `forward` left it."""
+        return self._ports.loss(self._lowering) if any(self._lowering.losses) else None
+
+    @property
+    def losses(self) -> list[Tensor | None]:
+        """The loss of each output."""
+        lowering = self._lowering
+        return [
+            self._ports.loss(lowering, index) if loss else None for index, loss in enumerate(lowering.losses)
+        ]
+
+    # Training and prediction
+
+    def train_step(self, x: Any, target: Any, weight: Any = None) -> StepLoss:
+        """Copy in, forward, backward and update. A step whose loss is not finite changes nothing.
+
+        `weight` is per pixel, and makes the loss a weighted mean. The result is this step's own loss:
+        the device is not waited for until `float()` is called on it.
+        """
+        with self._fed() as feeder:
+            return feeder.train(batches.as_batch(self._lowering, x, target, weight))
+
+    def fit(
+        self,
+        x: Any,
+        target: Any = None,
+        *,
+        epochs: int,
+        batch: int | None = None,
+        shuffle: bool = True,
+        steps_per_epoch: int | None = None,
+        augment: Callable[..., Any] | None = None,
+        metrics: Sequence[Any] = (),
+        validation: Any = None,
+        callbacks: Iterable[Callable[..., Any]] = (),
+    ) -> dict[str, list[float]]:
+        """Train on arrays, or on an iterable of `train_step`'s arguments. Returns each epoch's figures by name.
+
+        Args:
+            batch, shuffle: For arrays. The batch is by default the input's.
+            steps_per_epoch: By default an epoch is one pass over the data.
+            augment: `augment(x, target, rng)` returns `train_step`'s arguments for one batch.
+            metrics: "accuracy", "psnr", or functions of (y, target).
+            validation: (x, target), or an iterable of batches. Its figures are named `val_loss` and so on.
+            callbacks: Each is called as `callback(network, history)` after an epoch, and returns True to stop.
+        """
+        with blaming(self._title):
+            options = loop.Options(epochs, steps_per_epoch, augment, metrics, validation, callbacks)
+            source = batches.source(self._lowering, x, target, batch, shuffle, self._position)
+            return loop.fit(self, self._ready_feeder(), source, options)
+
+    def evaluate(self, x: Any, target: Any = None, *, metrics: Sequence[Any] = ()) -> dict[str, float]:
+        """The loss and metrics in inference mode, on arrays or an iterable of batches."""
+        with blaming(self._title):
+            return loop.evaluate(self._ready_feeder(), x, target, metrics)
+
+    def predict(self, x: Any) -> Any:
+        """The outputs as NumPy arrays, for any number of samples and, where the graph allows, any size."""
+        with self._fed() as feeder:
+            outputs = loop.predict(feeder, x)
+        return outputs if self._listed_outputs else outputs[0]
+
+    def freeze(self, *prefixes: str) -> None:
+        """Stop training the layers or modules of these names (or else, whose names start so); with none, all."""
+        with self._engine() as engine:
+            engine.change(frozen=engine.lowering.frozen | self._matching(prefixes))
+
+    def unfreeze(self, *prefixes: str) -> None:
+        """Undo `freeze`."""
+        with self._engine() as engine:
+            engine.change(frozen=engine.lowering.frozen - self._matching(prefixes))
+
+    # Inspecting
+
+    def summary(self) -> str:
+        """Layers, shapes, parameters, receptive field and planned memory, as text."""
+        with self._engine() as engine:
+            _, arena_bytes = engine.training_steps(self._feeder.wanted_gradients)
+            workspace_bytes = engine.report.workspace_bytes if engine.report else None
+            return summary(engine.lowering, engine.backend.device, arena_bytes, workspace_bytes)
+
+    def compare(self, x: Any, handle: Handle | str = "reference") -> Difference | None:
+        """Run forward and backward here and on another device: the first value or gradient that differs, if any."""
+        with self._fed() as feeder:
+            arrays = batches.as_inputs(self._lowering, x)
+            other = handle if isinstance(handle, Handle) else Handle(handle)
+            return first_difference(feeder.engine, other, feeder.input_dims(arrays), arrays)
+
+    # Changing and saving
+
+    def resize(self, dims: Sequence[int] | Sequence[Sequence[int]]) -> None:
+        """Plan for another batch or image size (a list, for several inputs), with the same weights and new tensors."""
+        with self._engine() as engine:
+            graph, was_tuned = engine.lowering.graph, engine.report
+            shapes = (
+                dims if checks.is_sequence(dims) and len(dims) and checks.is_sequence(dims[0]) else [dims]
+            )
+            input_dims = self._feeder.dims_of([checks.dims("dims", shape) for shape in shapes])
+            self._values = replay(self.builder, graph, input_dims, self._feeder.wanted_gradients)
+            engine.change(input_dims=input_dims)
+            self._ports.tensors.clear()
+            if was_tuned:
+                self._tune(engine, engine.settings)
+
+    def fold_batch_norm(self) -> None:
+        """Fold each batch norm into the convolutions before it, where nothing else reads their output or weights.
+
+        The network then has layers of its own: others that shared them keep the unfolded ones.
+        """
+        from .storage import fold
+
+        with self._engine():
+            fold(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph, weights, optimizer state and algorithm choices to one safetensors file."""
+        from .storage import save
+
+        with self._engine():
+            save(self, path)
+
+    def __repr__(self) -> str:
+        graph = self._lowering.graph
+        inputs, outputs = ([self._values[name] for name in names] for names in (graph.inputs, graph.outputs))
+        return f"Network({inputs} -> {outputs}, on {self._weights.handle.device})"
+
+    def _start(
+        self,
+        graph: Graph,
+        values: dict[str, Value],
+        losses: tuple[AnyLoss | None, ...],
+        listed_inputs: bool,
+        listed_outputs: bool,
+    ) -> None:
+        inputs = [values[name] for name in graph.inputs]
+        weights = inputs[0]._builder._weights
+        super().__init__(weights, "network")
+        lowering = Lowering(graph, tuple(value._slot.dims for value in inputs), losses, seed=weights.seed)
+        for name, loss in zip(graph.outputs, losses, strict=True):
+            if isinstance(loss, BuiltinLoss):
+                with blaming(f'output "{name}"'):
+                    loss.check_channels(lowering.slots[name].channels)
+        with using(weights.handle) as backend:
+            self._planned = Engine(backend, weights, lowering)
+        self._feeder = Feeder(self._planned, self._ports, tuple(value._grad for value in inputs))
+        self._values = values
+        self._position = batches.Position()
+        self._listed = dict.fromkeys(("x", "dx"), listed_inputs) | dict.fromkeys(
+            ("y", "dy", "target"), listed_outputs
+        )
+        self._listed_outputs = listed_outputs
+
+    @property
+    def _lowering(self) -> Lowering:
+        return self._feeder.engine.lowering
+
+    @property
+    def _sizes_fixed(self) -> bool:
+        return True
+
+    def _tensors(self, role: str) -> list[Tensor | None]:
+        with self._engine():
+            return self._feeder.own(role)
+
+    def _bind(self, role: str, value: Tensor | Sequence[Tensor | None] | None) -> None:
+        listed = self._listed[role]
+        super()._bind(
+            role, [None] * len(self._lowering.input_dims) if value is None and role == "dx" else value
+        )
+        self._listed[role] = listed
+        self._ports.watch_targets(self._lowering)
+
+    def _tune(self, engine: Engine, settings: Settings) -> Report:
+        return self._feeder.tune(settings)
+
+    @contextmanager
+    def _fed(self) -> Iterator[Feeder]:
+        """The feeder, after whichever init step was skipped."""
+        with self._engine() as engine:
+            if not engine.state:
+                engine.set_optimizer(Adam(1e-3))
+            if not engine.report:
+                self._tune(engine, engine.settings)
+            yield self._feeder
+
+    def _ready_feeder(self) -> Feeder:
+        with self._fed() as feeder:
+            return feeder
+
+    def _matching(self, prefixes: Sequence[str]) -> frozenset[str]:
+        names = list(self._lowering.parameters)
+        matched: set[str] = set() if prefixes else set(names)
+        for prefix in prefixes:
+            checks.text("a prefix", prefix)
+            whole = [name for name in names if f"{name}.".startswith(f"{prefix}.")]
+            found = whole or [name for name in names if name.startswith(prefix)]
+            if not found:
+                layers = show_names(dict.fromkeys(name.rpartition(".")[0] for name in names))
+                raise ArgumentError(f'no layer with parameters starts with "{prefix}". There are: {layers}.')
+            matched.update(found)
+        return frozenset(matched)
+
+
+def parse_losses(loss: Any, outputs: int) -> tuple[AnyLoss | None, ...]:
+    losses = loss if isinstance(loss, list | tuple) else [loss] * outputs
+    if len(losses) != outputs:
+        raise ArgumentError(
+            f"there are {len(losses)} losses for {outputs} outputs. Give one, or one or None for each."
+        )
+    return tuple(map(parse_loss, losses))

@@ -1,0 +1,132 @@
+"""A Network to and from the plain record that file formats deal in."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ..builder import Builder, Layer
+from ..builder.names import check_name
+from ..builder.settings import FLAGS
+from ..builder.tracing import replay
+from ..core.errors import blaming
+from ..core.files import as_path
+from ..formats import checkpoint
+from ..formats.folding import fold_batch_norm
+from ..formats.model import Model, Training, Tuning
+from ..runtime.engine import Engine
+from ..runtime.handle import Handle
+from ..runtime.tuning.tuner import Settings
+from ..training.batches import Position
+from .network import Network, parse_losses
+
+
+def load(
+    path: str | os.PathLike[str],
+    handle: Handle | str = "auto",
+    *,
+    loss: Any = None,
+    custom: Mapping[str, Any] | None = None,
+) -> Network:
+    """The network that `Network.save` wrote, ready to predict or to go on training.
+
+    Args:
+        loss: Replaces the saved losses.
+        custom: Your own operations, losses and schedules, by the names that they were saved under.
+    """
+    model = checkpoint.read(as_path(path), custom, with_losses=loss is None)
+    if loss is not None:
+        model = dataclasses.replace(model, losses=parse_losses(loss, len(model.graph.outputs)))
+    network = Network.__new__(Network)
+    with blaming(str(path)):
+        _restore(network, model, handle)
+    if model.tuning and not network._feeder.engine.saved_choices and model.tuning.choices:
+        here = network._feeder.engine.backend.fingerprint
+        warnings.warn(
+            f"{path} was tuned on {model.tuning.device}. It will be tuned again for {here}.", stacklevel=2
+        )
+    return network
+
+
+def save(network: Network, path: str | os.PathLike[str]) -> None:
+    checkpoint.write(as_path(path), _record(network))
+
+
+def fold(network: Network) -> None:
+    model = _record(network)
+    folded = fold_batch_norm(model)
+    if folded is model:
+        return
+    old, tensors = network._feeder.engine, network._ports.tensors
+    _restore(network, folded, old.weights.handle)
+    network._ports.tensors.update(tensors)
+    engine = network._feeder.engine
+    if old.state:
+        engine.set_optimizer(old.state.optimizer)
+    engine.settings = dataclasses.replace(old.settings, pin={})  # the groups have changed
+    if old.report:
+        network._tune(engine, engine.settings)
+
+
+def _record(network: Network) -> Model:
+    engine, builder = network._feeder.engine, network.builder
+    lowering, state = engine.lowering, engine.state
+    engine.draw_weights()
+    training = None
+    if state:
+        arrays = {name: tensor.numpy() for name, tensor in state.saved_tensors().items()}
+        training = Training(
+            state.optimizer, arrays, state.steps, engine.draws, dataclasses.astuple(network._position)
+        )
+    return Model(
+        lowering.graph,
+        lowering.input_dims,
+        {name: engine.weights.values[name].numpy() for name in lowering.parameters},
+        network._feeder.wanted_gradients,
+        lowering.losses,
+        (network._listed["x"], network._listed["y"]),
+        {name: getattr(builder, name) for name in FLAGS},
+        builder.seed,
+        lowering.frozen,
+        lowering.scalars,
+        training,
+        Tuning(engine.backend.fingerprint, engine.settings.limit, engine.choices()),
+    )
+
+
+def _restore(network: Network, model: Model, handle: Handle | str) -> None:
+    graph = model.graph
+    builder = Builder(
+        handle, seed=model.seed, **{**model.flags, "layout": graph.layout, "dtype": graph.dtype}
+    )
+    users = {name: node for node in reversed(graph.nodes) for name in (node.shares,) if name}
+    users |= {node.layer: node for node in graph.nodes}
+    for name in graph.layers:
+        node = users[name]  # a layer that only lends its weight is rebuilt from its borrower
+        shares = node.shares if node.layer == name else None
+        Layer(builder, check_name("a layer's name", name), node.op, graph.layout, graph.dtype, shares)
+    for name in (*graph.inputs, *graph.layers, *graph.aliases):
+        builder._names.reserve(name)
+    network._start(
+        graph, replay(builder, graph, model.input_dims, model.input_gradients), model.losses, *model.listed
+    )
+
+    network._scalars = model.scalars
+    with network._engine() as engine:
+        engine.change(frozen=model.frozen, scalars=model.scalars)
+        engine.weights.draw_missing(engine.lowering.parameters, graph.dtype, given=model.arrays)
+        if model.training:
+            _resume(engine, model.training)
+            network._position = Position(*model.training.position)
+        if model.tuning:
+            engine.settings = Settings(model.tuning.limit)
+            if model.tuning.device == engine.backend.fingerprint:
+                engine.saved_choices = model.tuning.choices
+
+
+def _resume(engine: Engine, training: Training) -> None:
+    engine.set_optimizer(training.optimizer)
+    assert engine.state
+    engine.state.restore(training.arrays, training.steps)
+    engine.draws = training.draws

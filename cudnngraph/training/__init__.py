@@ -1,0 +1,1 @@
+"""The fit loop, with its batches, metrics and callbacks."""

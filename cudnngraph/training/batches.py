@@ -1,0 +1,183 @@
+"""From what a caller passes to a stream of batches."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..core import arrays, checks
+from ..core.arrays import Array
+from ..core.errors import ArgumentError, ShapeError
+from ..graph.lowering import Lowering
+from ..graph.site import name_hash
+from ..runtime.feeder import Batch
+
+
+def as_inputs(lowering: Lowering, x: Any) -> list[Array]:
+    return [arrays.real_array("x", each) for each in _one_each("x", x, lowering.input_dims, "inputs")]
+
+
+def as_batch(lowering: Lowering, x: Any, target: Any, weight: Any = None) -> Batch:
+    """`train_step`'s arguments, checked."""
+    names, losses = lowering.graph.outputs, lowering.losses
+    dims = [lowering.slots[name].dims for name in names]
+
+    def per_output(role: str, given: Any) -> list[Array | None]:
+        found = _one_each(role, given, dims, "outputs")
+        for name, loss, each in zip(names, losses, found, strict=True):
+            if each is not None and not loss and any(losses):
+                raise ArgumentError(f'output "{name}" has no loss, so its {role} must be None.')
+            if each is None and loss and role == "target":
+                raise ArgumentError(f'output "{name}" needs a target. For an autoencoder, pass x again.')
+        return [None if each is None else arrays.real_array(role, each) for each in found]
+
+    return Batch(
+        as_inputs(lowering, x),
+        per_output("target", target),
+        () if weight is None else per_output("weight", weight),
+    )
+
+
+def _one_each(role: str, given: Any, dims: Sequence[Sized], what: str) -> Sequence[Any]:
+    listed = isinstance(given, list | tuple)
+    if len(dims) == 1:
+        # [array] is a list of one, unless it has an axis too few: then it is a batch of one sample.
+        wrapped = listed and len(given) == 1 and hasattr(given[0], "shape")
+        return given if wrapped and (len(given[0].shape) == len(dims[0]) or role != "x") else [given]
+    if not listed or len(given) != len(dims):
+        raise ArgumentError(f"there are {len(dims)} {what}, so {role} must be a list of {len(dims)}.")
+    return list(given)
+
+
+class Samples:
+    """Arrays that hold the same number of samples."""
+
+    def __init__(self, lowering: Lowering, whole: Batch) -> None:
+        self._layout = lowering.graph.layout
+        self._whole = whole
+        ranks = [len(lowering.slots[name].dims) for name in lowering.graph.outputs]
+        roles = zip(
+            (whole.x, whole.target, whole.weight), (map(len, lowering.input_dims), ranks, ranks), strict=True
+        )
+        # Labels lack a channel axis, so in CHWN the batch is last whatever their rank.
+        self._axes = [
+            [-1 if self._layout.batch_axis(rank) else 0 for rank, _ in zip(each, role, strict=False)]
+            for role, each in roles
+        ]
+        counts = {array.shape[axis] if array.ndim else 0 for array, axis in self._arrays()}
+        if len(counts) > 1 or 0 in counts:
+            shapes = ", ".join(str(array.shape) for array, _ in self._arrays())
+            raise ShapeError(
+                f"arrays of shapes {shapes} do not hold the same number of samples in {self._layout}."
+            )
+        self.count: int = counts.pop()
+
+    def take(self, which: slice | Array) -> Batch:
+        def pick(array: Array | None, axis: int) -> Any:
+            return None if array is None else array[..., which] if axis else array[which]
+
+        roles = zip((self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True)
+        return Batch(*(list(map(pick, role, axes)) for role, axes in roles))
+
+    def in_order(self, size: int) -> Iterator[Batch]:
+        return (self.take(slice(start, start + size)) for start in range(0, self.count, size))
+
+    def _arrays(self) -> Iterator[tuple[Array, int]]:
+        for role, axes in zip(
+            (self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True
+        ):
+            yield from ((array, axis) for array, axis in zip(role, axes, strict=True) if array is not None)
+
+
+@dataclass
+class Position:
+    """Where `fit` stands in its arrays. It is saved, so that a resumed run meets the same batches."""
+
+    passes: int = 0
+    offset: int = 0
+    samples: int = 0  # in the arrays that `offset` refers to
+
+
+class Source(Protocol):
+    def steps_left(self) -> int | None:
+        """In this pass, if that is known."""
+
+    def rest_of_pass(self) -> Iterator[Batch]: ...
+
+
+class ArraySource:
+    def __init__(
+        self, lowering: Lowering, samples: Samples, size: int, shuffle: bool, position: Position
+    ) -> None:
+        self._samples, self._size, self._shuffle, self._position = samples, size, shuffle, position
+        self._seed = lowering.seed
+        # A last batch of one sample joins the one before, where batch norm could not train on it.
+        self._least = 1 if size == 1 or lowering.trains_on_one_sample() else 2
+        if position.samples != samples.count or position.offset >= samples.count:
+            position.passes += position.offset > 0
+            position.offset, position.samples = 0, samples.count
+
+    def steps_left(self) -> int:
+        whole, rest = divmod(self._samples.count - self._position.offset, self._size)
+        return max(whole + (rest >= self._least), 1)
+
+    def rest_of_pass(self) -> Iterator[Batch]:
+        position, count = self._position, self._samples.count
+        random = np.random.default_rng(name_hash(self._seed, f"shuffle:{position.passes}"))
+        order = random.permutation(count) if self._shuffle else np.arange(count)
+        for left in range(self.steps_left(), 0, -1):
+            start = position.offset
+            stop = start + self._size if left > 1 else count
+            position.passes, position.offset = position.passes + (stop == count), stop % count
+            yield self._samples.take(order[start:stop])
+
+
+class IterableSource:
+    def __init__(self, lowering: Lowering, batches: Iterable[Any]) -> None:
+        if not isinstance(batches, Iterable) or isinstance(batches, str) or hasattr(batches, "shape"):
+            raise ArgumentError(
+                "pass arrays x and target (x again, for an autoencoder), or an iterable of (x, target)."
+            )
+        self._lowering, self._batches = lowering, batches
+
+    def steps_left(self) -> int | None:
+        try:
+            return len(self._batches)  # type: ignore[arg-type]
+        except TypeError:  # a generator, or a loader over one
+            return None
+
+    def rest_of_pass(self) -> Iterator[Batch]:
+        spent = True
+        for arguments in self._batches:
+            spent = False
+            yield from_arguments(self._lowering, arguments, "each batch")
+        if spent:
+            raise ArgumentError(
+                "the iterable of batches is empty or spent. For more than one pass, give a list or a loader, "
+                "or an endless generator with steps_per_epoch."
+            )
+
+
+def from_arguments(lowering: Lowering, arguments: Any, what: str) -> Batch:
+    if not isinstance(arguments, list | tuple) or len(arguments) not in (2, 3):
+        raise ArgumentError(
+            f"{what} must be (x, target) or (x, target, weight), not {type(arguments).__name__}."
+        )
+    return as_batch(lowering, *arguments)
+
+
+def source(
+    lowering: Lowering, x: Any, target: Any, size: int | None, shuffle: bool, position: Position
+) -> Source:
+    shuffle = checks.boolean("shuffle", shuffle)
+    if target is None:
+        if size is not None:
+            raise ArgumentError(
+                "batch= cuts up arrays x and target; an iterable's batches are taken as they come."
+            )
+        return IterableSource(lowering, x)
+    whole = as_batch(lowering, x, target)
+    lowering.check_targets(whole.target)
+    size = lowering.input_dims[0][0] if size is None else checks.integer("batch", size)
+    return ArraySource(lowering, Samples(lowering, whole), size, shuffle, position)

@@ -1,0 +1,91 @@
+"""Figures that are summed over batches, so that a short batch weighs no more than its samples."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import ArgumentError
+from ..graph.losses import BinaryCrossEntropy, CrossEntropy, custom_name
+from ..graph.lowering import Lowering
+from ..runtime.feeder import Batch, StepLoss, means_and_weights
+
+# (lowering, the output's index, y, target) -> (sum, count)
+Metric = Callable[[Lowering, int, Array, Array], tuple[float, float]]
+
+
+def _accuracy(lowering: Lowering, index: int, y: Array, target: Array) -> tuple[float, float]:
+    loss, axis = lowering.losses[index], lowering.graph.layout.channel_axis(y.ndim)
+    if isinstance(loss, BinaryCrossEntropy):
+        return float(np.sum((y > 0) == (target > 0.5))), target.size
+    guess = y.argmax(axis)
+    labels = target.reshape(guess.shape) if loss and loss.takes_labels else target.argmax(axis)
+    counted = labels != (loss.ignore if isinstance(loss, CrossEntropy) else None)
+    return float(np.sum((guess == labels) & counted)), float(np.sum(counted))
+
+
+def _psnr(lowering: Lowering, index: int, y: Array, target: Array) -> tuple[float, float]:
+    """The mean over images, for a peak of 1."""
+    if y.shape != target.shape:
+        raise ArgumentError(f"psnr needs a target shaped like the output, {y.shape}, not {target.shape}.")
+    errors = np.moveaxis(y.astype(np.float64) - target, lowering.graph.layout.batch_axis(y.ndim), 0)
+    with np.errstate(divide="ignore"):
+        return float(np.sum(-10 * np.log10((errors.reshape(len(errors), -1) ** 2).mean(axis=1)))), len(errors)
+
+
+def _by_samples(
+    function: Callable[..., Any], lowering: Lowering, index: int, y: Array, target: Array
+) -> tuple[float, float]:
+    samples = y.shape[lowering.graph.layout.batch_axis(y.ndim)]
+    return float(function(y, target)) * samples, samples
+
+
+BUILTIN_METRICS: dict[str, Metric] = {"accuracy": _accuracy, "psnr": _psnr}
+
+
+def parse_metrics(name: str, metrics: Any) -> dict[str, Metric]:
+    parsed: dict[str, Metric] = {}
+    for each in metrics if isinstance(metrics, list | tuple) else [metrics]:
+        if isinstance(each, str) and each.lower() in BUILTIN_METRICS:
+            parsed[each.lower()] = BUILTIN_METRICS[each.lower()]
+        elif not callable(each):
+            raise ArgumentError(
+                f"{name} are {', '.join(BUILTIN_METRICS)} or functions of (y, target), not {each!r}."
+            )
+        elif custom_name(each) in ("loss", *parsed):
+            raise ArgumentError(f'two figures would be named "{custom_name(each)}". Rename the function.')
+        else:
+            parsed[custom_name(each)] = partial(_by_samples, each)
+    return parsed
+
+
+class Tally:
+    """The loss and metrics of the batches so far. With several losses, each output's figures bear its name."""
+
+    def __init__(self, lowering: Lowering, metrics: dict[str, Metric]) -> None:
+        self._lowering, self._metrics = lowering, metrics
+        self._scored = [index for index, loss in enumerate(lowering.losses) if loss]
+        self._sums: defaultdict[tuple[int, str], Array] = defaultdict(lambda: np.zeros(2))
+
+    def add_loss(self, loss: StepLoss) -> None:
+        results = means_and_weights(loss)
+        for index in self._scored:
+            mean, weight = results[index]
+            self._sums[index, "loss"] += mean * weight, weight
+
+    def add_metrics(self, batch: Batch, ys: Sequence[Array]) -> None:
+        for name, metric in self._metrics.items():
+            for index in self._scored:
+                target = batch.target[index]
+                assert target is not None
+                self._sums[index, name] += metric(self._lowering, index, ys[index], target)
+
+    def figures(self) -> dict[str, float]:
+        means = {key: float(total / count) if count else 0.0 for key, (total, count) in self._sums.items()}
+        figures = {"loss": sum(mean for (_, name), mean in means.items() if name == "loss")}
+        for (index, name), mean in means.items():
+            figures[f"{self._lowering.graph.outputs[index]}.{name}" if len(self._scored) > 1 else name] = mean
+        return figures
