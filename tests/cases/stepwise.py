@@ -1,0 +1,142 @@
+"""A training step taken apart: each of its steps runs alone, on the inputs that the reference gave it.
+
+Errors then do not add up from layer to layer, and a failure names the step and the algorithm.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cudnngraph.backends.interface import ALIGNMENT, Algorithm, Backend, Memory, Task
+from cudnngraph.backends.reference import ReferenceBackend
+from cudnngraph.core import arrays
+from cudnngraph.core.flags import DataType
+from cudnngraph.graph.operands import Dense, Output, Slot, map_operands, operands
+from cudnngraph.graph.steps import ConvPass, Load, Step, Store
+from cudnngraph.runtime.program import compile_segments
+from tests.cases.case import Rig
+from tests.numerics import error
+
+BOUNDS = {"float64": 1e-11, "float32": 2e-5, "tf32": 3e-3, "float16": 3e-3, "bfloat16": 2e-2}
+
+GUARD_BYTES = 4 * ALIGNMENT
+GARBAGE, GUARD = 0xFFFF, 0xFFFE  # repeated, each is NaN in every real type
+
+
+@dataclass
+class Example:
+    """A step, with its operands as flat arrays. Those that `before` lacks start as garbage."""
+
+    step: Step
+    before: dict[str, np.ndarray]
+    after: dict[str, np.ndarray]
+
+
+def examples(rig: Rig) -> Iterator[Example]:
+    """Forward, loss, backward and update, on the data that the rig has been fed."""
+    engine, ports = rig.net._feeder.engine, rig.net._ports
+    lowering = engine.lowering
+    steps, _ = engine.training_steps(ports.wanted_gradients(lowering))
+    if not lowering.loss_scale:  # the reference does not adjust one
+        steps += engine.state.update_step(lowering, guard=None)
+    engine.state.send_rate()
+    bound = engine._owned_memory() | ports.memory(lowering)
+    values = {
+        each.name: arrays.decode(engine.backend.read(bound[each.name]), each.dtype)
+        for each in operands(steps)
+        if each.name in bound
+    }
+    for step in steps:
+        before = {each.name: values[each.name] for each in operands(step) if each.name in values}
+        after = _on_reference(step, before)
+        yield Example(step, before, after)
+        values |= after
+
+
+def candidates(backend: Backend, step: Step, limit=2**30) -> list[Algorithm | None]:
+    if not isinstance(step, ConvPass):
+        return [None]
+    offered = backend.algorithms(step, limit, True)
+    return [each for each in offered if not each.failure and each.workspace_bytes <= limit]
+
+
+def faults(backend: Backend, example: Example, algorithm: Algorithm | None, dtype: str) -> list[str]:
+    """What is wrong with the operands, or the bytes round them, after the step has run."""
+    step, fence = example.step, Fence(backend)
+    memory, loads, stores, readable = {}, [], [], {}
+    for operand in {each.name: each for each in operands(step)}.values():
+        name, dense = operand.name, operand
+        if isinstance(operand, Slot):  # its layout is the back end's secret
+            memory[name] = fence.allocate(name, backend.slot_bytes(operand))
+            dense = Dense(f"{name} copied out", operand.dims, operand.dtype.master)
+            stores.append(Store(name, operand, Output(dense)))
+            memory[dense.name] = fence.allocate(dense.name, dense.nbytes)
+        readable[name] = dense
+        if isinstance(operand, Slot):
+            dense = dataclasses.replace(dense, name=f"{name} copied in")
+            loads += [Load(name, dense, operand)] if name in example.before else []
+        memory[dense.name] = fence.allocate(dense.name, dense.nbytes)
+        if name in example.before:
+            backend.write(memory[dense.name], arrays.encode(name, example.before[name], dense.dtype))
+
+    def task(step, algorithm=None):
+        scratch = fence.allocate("scratch", backend.scratch_bytes(step))
+        workspace = fence.allocate("workspace", algorithm.workspace_bytes if algorithm else 0)
+        return Task(step, memory, scratch, workspace, algorithm)
+
+    segment = backend.compile([*map(task, loads), task(step, algorithm), *map(task, stores)])
+    segment()
+    found = [f"wrote outside {name}" for name in fence.breached()]
+    bound = BOUNDS["tf32" if algorithm and algorithm.tf32 else dtype]
+    for name, dense in readable.items():
+        got, wanted = arrays.decode(backend.read(memory[dense.name]), dense.dtype), example.after[name]
+        if not np.array_equal(got, wanted, equal_nan=True) and error(got, wanted) > bound:
+            found.append(f"{name} is off by {error(got, wanted):.1e}")
+    title = f'{type(step).__name__} of "{step.layer}"' + (f" by {algorithm.name}" if algorithm else "")
+    return [f"{title}: {each}" for each in found]
+
+
+class Fence:
+    """Hands out memory that is full of NaN, with guard bytes on both sides."""
+
+    def __init__(self, backend: Backend):
+        self._backend = backend
+        self._blocks = []
+
+    def allocate(self, name: str, nbytes: int) -> Memory:
+        guard = _repeated(GUARD, GUARD_BYTES)
+        block = self._backend.allocate(nbytes + 2 * GUARD_BYTES)
+        self._backend.write(block, np.concatenate([guard, _repeated(GARBAGE, nbytes), guard]))
+        self._blocks.append((name, block))
+        return block.slice(GUARD_BYTES, nbytes)
+
+    def breached(self) -> list[str]:
+        guard = _repeated(GUARD, GUARD_BYTES).tobytes()
+        contents = ((name, self._backend.read(block).tobytes()) for name, block in self._blocks)
+        return [name for name, raw in contents if not (raw.startswith(guard) and raw.endswith(guard))]
+
+
+def _repeated(pattern: int, nbytes: int):
+    return np.full(nbytes // 2 + 1, pattern, np.uint16).view(np.uint8)[:nbytes]
+
+
+def _on_reference(step: Step, before: dict) -> dict:
+    """Computed in float64, then rounded to each operand's own type."""
+    reference = ReferenceBackend()
+    wide = map_operands(
+        step, lambda each: dataclasses.replace(each, dtype=DataType.FLOAT64) if each.dtype.is_real else each
+    )
+    memory, views = {}, {}
+    for each in operands(wide):
+        memory[each.name] = reference.allocate(math.prod(each.dims) * each.dtype.itemsize)
+        views[each.name] = reference.host_view(memory[each.name]).view(each.dtype.storage)
+        views[each.name][:] = before.get(each.name, np.nan)
+    nothing = reference.allocate(0)
+    compile_segments(reference, [Task(wide, memory, nothing, nothing)])[0]()
+    return {
+        each.name: arrays.decode(arrays.encode(each.name, views[each.name], each.dtype), each.dtype)
+        for each in operands(step)
+    }

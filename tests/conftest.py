@@ -1,0 +1,73 @@
+"""The devices that tests run on, and a tuning cache that is nobody else's."""
+
+import pytest
+
+from cudnngraph.backends import cuda
+from tests import simulated_gpu
+
+# Asked at import, where no simulation can be running, so that a simulated GPU never passes for a real one.
+HAS_REAL_GPU = cuda.gpu_present()
+
+CUDA_DEVICES = [
+    pytest.param("simulated", marks=[pytest.mark.simulated_gpu, simulated_gpu.needs_simulator]),
+    *([pytest.param("gpu", marks=pytest.mark.gpu)] if HAS_REAL_GPU else []),
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--forbid-skips", action="store_true", help="fail if a simulated_gpu test is skipped")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow_if_simulated: is slow on the simulated GPU, and only there")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_if_simulated") and item.get_closest_marker("simulated_gpu"):
+            item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("gpu") and not HAS_REAL_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    forbidden = item.config.getoption("--forbid-skips") and item.get_closest_marker("simulated_gpu")
+    if forbidden and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"--forbid-skips: {report.longrepr[2]}"
+    return report
+
+
+def _opened(name):
+    if name == "simulated":
+        with simulated_gpu.simulate():
+            yield "cuda"
+    else:
+        yield "cuda" if name == "gpu" else name
+
+
+@pytest.fixture(params=["reference", "cpu", *CUDA_DEVICES])
+def device(request):
+    """Each back end, as the string that a Builder takes."""
+    yield from _opened(request.param)
+
+
+@pytest.fixture(params=["cpu", *CUDA_DEVICES])
+def fast_device(request):
+    """Each back end that is to be compared with `reference`."""
+    yield from _opened(request.param)
+
+
+@pytest.fixture(params=CUDA_DEVICES)
+def cuda_device(request):
+    yield from _opened(request.param)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch, request):
+    """Each test starts with an empty tuning cache. The folder is made when something is stored."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / str(id(request.node))
+    monkeypatch.setenv("CUDNNGRAPH_CACHE_DIR", str(folder))
+    return folder
