@@ -50,9 +50,7 @@ def roman(b: cg.Builder) -> cg.Network:
     def module(stride: int, offset: int, transposed: bool) -> cg.Module:
         if stride == 1:
             return cg.NeutralModule(b, [8] * 3, 4, padding_offset=offset, transposed=transposed)
-        return (cg.DecompressionModule if transposed else cg.CompressionModule)(
-            b, [8] * 3, 4, padding_offset=offset
-        )
+        return (cg.DecompressionModule if transposed else cg.CompressionModule)(b, [8] * 3, 4, padding_offset=offset)
 
     h = x = b.input((10, 1, 28, 28))
     for step in steps:

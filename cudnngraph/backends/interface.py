@@ -86,9 +86,7 @@ class Backend(ABC):
 
     def host_view(self, memory: Memory) -> Array:
         """The bytes themselves, where the host can address them."""
-        raise UnsupportedError(
-            f"memory on {self.device} cannot be shared with the host. Use numpy() for a copy."
-        )
+        raise UnsupportedError(f"memory on {self.device} cannot be shared with the host. Use numpy() for a copy.")
 
     @abstractmethod
     def slot_bytes(self, slot: Slot) -> int: ...
@@ -111,9 +109,7 @@ class Backend(ABC):
 
     def recall(self, step: ConvPass, name: str, workspace_limit: int) -> Algorithm | None:
         """The algorithm of that name, if it can run `step`. Times nothing. The name may come from a file."""
-        return next(
-            (each for each in self.algorithms(step, workspace_limit, False) if each.name == name), None
-        )
+        return next((each for each in self.algorithms(step, workspace_limit, False) if each.name == name), None)
 
     @abstractmethod
     def compile(self, tasks: Sequence[Task]) -> Segment:

@@ -64,8 +64,6 @@ class Block(Lifecycle):
 
 def input_value(builder: "Builder", descriptor: TensorDescriptor, name: str, grad: bool = False) -> Value:
     if len(descriptor.dims) < 2:
-        raise ShapeError(
-            f'"{name}" has shape {descriptor.dims}, but needs a batch axis and a channel axis at least.'
-        )
+        raise ShapeError(f'"{name}" has shape {descriptor.dims}, but needs a batch axis and a channel axis at least.')
     slot = Slot(name, descriptor.layout.to_nchw(descriptor.dims), descriptor.dtype)
     return Value(builder, slot, descriptor.layout, grad=grad)

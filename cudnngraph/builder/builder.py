@@ -39,9 +39,7 @@ class Builder(LayerMethods):
         self._random = np.random.default_rng(seed)
         self._names = Names()
         self._layers: dict[str, Layer] = {}
-        self._specs: dict[
-            str, tuple[ops.ParameterSpec, DataType]
-        ] = {}  # of the layers that have seen an input
+        self._specs: dict[str, tuple[ops.ParameterSpec, DataType]] = {}  # of the layers that have seen an input
 
     @property
     def handle(self) -> Handle:
@@ -92,9 +90,7 @@ class Builder(LayerMethods):
     def __repr__(self) -> str:
         return f"Builder({self.handle.device!r}, seed={self.seed}, layout={self.layout}, dtype={self.dtype})"
 
-    def _layer(
-        self, kind: type[ops.Op], name: str | None, /, share: Layer | None = None, **settings: Any
-    ) -> Layer:
+    def _layer(self, kind: type[ops.Op], name: str | None, /, share: Layer | None = None, **settings: Any) -> Layer:
         if issubclass(kind, ops.Linear):
             settings |= {"math": self.math, "deterministic": self.deterministic}
         if issubclass(kind, ops.Sliding):
@@ -105,9 +101,7 @@ class Builder(LayerMethods):
 
     def _weight_owner(self, layer: object) -> str:
         if not (isinstance(layer, Layer) and isinstance(layer._op, ops.Sliding) and layer.builder is self):
-            raise ArgumentError(
-                f"share= takes a convolution or deconvolution of the same Builder, not {layer!r}."
-            )
+            raise ArgumentError(f"share= takes a convolution or deconvolution of the same Builder, not {layer!r}.")
         if layer._dtype is not self.dtype:
             raise ArgumentError(f'share= needs one dtype, but "{layer.name}" is {layer._dtype}.')
         return layer._shares or layer.name

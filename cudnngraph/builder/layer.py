@@ -56,9 +56,7 @@ class Layer(Block):
     def convolution_descriptor(self) -> ConvolutionDescriptor:
         """Of a convolution or deconvolution."""
         op = self._sliding("convolution_descriptor")
-        return ConvolutionDescriptor(
-            op.padding, op.stride, op.dilation, op.groups, op.mode, op.math, self._dtype
-        )
+        return ConvolutionDescriptor(op.padding, op.stride, op.dilation, op.groups, op.mode, op.math, self._dtype)
 
     @property
     def filter_descriptor(self) -> FilterDescriptor:
@@ -68,9 +66,7 @@ class Layer(Block):
             self.find_output_dims()
         if known := self._builder._specs.get(self._parameter_name("weight")):
             return FilterDescriptor(known[0].dims, self._layout, self._dtype)
-        raise StateError(
-            f"{self._title}: its input channels are not known yet. Call it on a value, or bind x."
-        )
+        raise StateError(f"{self._title}: its input channels are not known yet. Call it on a value, or bind x.")
 
     def __repr__(self) -> str:
         fields = ((each, getattr(self._op, each.name)) for each in dataclasses.fields(self._op))
@@ -87,9 +83,7 @@ class Layer(Block):
                 require_same_parameter(name, known[name][0].dims, spec.dims)
         known.update({name: (spec, self._dtype) for name, spec in specs.items() if name not in known})
         name = f"{self._name}[{op.index}]" if isinstance(op, ops.Split) else self._name
-        return Value(
-            self._builder, Slot(name, dims, self._dtype), self._layout, Origin(self, op, inputs, call)
-        )
+        return Value(self._builder, Slot(name, dims, self._dtype), self._layout, Origin(self, op, inputs, call))
 
     def _check_input(self, value: object) -> None:
         if not isinstance(value, Value):
@@ -98,9 +92,7 @@ class Layer(Block):
                 "To run it on data, bind tensors to .x and .y, or make a cg.Network."
             )
         if value._builder is not self._builder:
-            raise ArgumentError(
-                f'"{value.name}" comes from another Builder. To extend a network, use its .builder.'
-            )
+            raise ArgumentError(f'"{value.name}" comes from another Builder. To extend a network, use its .builder.')
         if (value._layout, value._slot.dtype) != (self._layout, self._dtype):
             raise ArgumentError(
                 f'it was made for {self._dtype} {self._layout}, but "{value.name}" is {value._slot.dtype} '

@@ -151,9 +151,7 @@ class LayerMethods(Flags):
     ) -> Layer:
         """By default the stride is the window, and the mode the Builder's `pooling_mode`."""
         stride = window if stride is None else stride
-        return self._pooling(
-            ops.Pool, name, mode, window=window, stride=stride, padding=padding, ceil_mode=ceil_mode
-        )
+        return self._pooling(ops.Pool, name, mode, window=window, stride=stride, padding=padding, ceil_mode=ceil_mode)
 
     def global_pool(self, *, mode: str | None = None, name: str | None = None) -> Layer:
         """Pools each channel to one pixel: its mean, unless `mode` or the Builder's `pooling_mode` is "max"."""
@@ -184,7 +182,5 @@ class LayerMethods(Flags):
         mode = self.pooling_mode if mode is None else mode
         return self._layer(kind, name, mode=mode, propagate_nan=self.propagate_nan, **settings)
 
-    def _layer(
-        self, kind: type[ops.Op], name: str | None, /, share: Layer | None = None, **settings: Any
-    ) -> Layer:
+    def _layer(self, kind: type[ops.Op], name: str | None, /, share: Layer | None = None, **settings: Any) -> Layer:
         raise NotImplementedError

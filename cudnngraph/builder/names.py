@@ -26,9 +26,7 @@ class Names:
         else:
             full = prefix + check_name("name", name)
             if full in self._taken:
-                raise ArgumentError(
-                    f'the name "{full}" is taken on this Builder. Choose another, or leave it out.'
-                )
+                raise ArgumentError(f'the name "{full}" is taken on this Builder. Choose another, or leave it out.')
         self._taken.add(full)
         return full
 

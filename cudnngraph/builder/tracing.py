@@ -46,9 +46,7 @@ def trace(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Graph, dic
     return graph, {name: value for value, name in names.items()}
 
 
-def replay(
-    builder: "Builder", graph: Graph, input_dims: Sequence[Dims], grads: Sequence[bool]
-) -> dict[str, Value]:
+def replay(builder: "Builder", graph: Graph, input_dims: Sequence[Dims], grads: Sequence[bool]) -> dict[str, Value]:
     """New values for a graph whose layers `builder` has, at these sizes."""
     slots = graph.slots(input_dims)
     values = {
@@ -70,9 +68,7 @@ def replay(
 def _check_ends(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
     for role, values in (("inputs", inputs), ("outputs", outputs)):
         if not values or not all(isinstance(value, Value) for value in values):
-            raise ArgumentError(
-                f"{role} must be values, from b.input() or from calling a layer; not {values!r}."
-            )
+            raise ArgumentError(f"{role} must be values, from b.input() or from calling a layer; not {values!r}.")
     if len(set(inputs)) < len(inputs):
         raise ArgumentError("an input is listed twice. List each once.")
     first = inputs[0]
@@ -89,9 +85,7 @@ def _data_inputs(origin: Origin) -> Sequence[Value]:
     return origin.inputs[: origin.op.data_inputs]
 
 
-def _ancestors(
-    ends: Iterable[Value], starts: set[Value], parents: Callable[[Origin], Iterable[Value]]
-) -> list[Value]:
+def _ancestors(ends: Iterable[Value], starts: set[Value], parents: Callable[[Origin], Iterable[Value]]) -> list[Value]:
     """`ends` and all before them, back to `starts`, in order of creation."""
     seen: set[Value] = set()
     waiting = list(ends)
@@ -118,9 +112,7 @@ def _unique_names(values: Sequence[Value]) -> dict[Value, str]:
                 stem = f"{base}#{number}"
             stems[call] = stem
             taken.add(stem)
-        names[value] = stems[call] + (
-            f"[{origin.op.index}]" if origin and isinstance(origin.op, Split) else ""
-        )
+        names[value] = stems[call] + (f"[{origin.op.index}]" if origin and isinstance(origin.op, Split) else "")
     return names
 
 

@@ -34,11 +34,7 @@ def count(name: str, value: Any) -> int:
 
 
 def real(name: str, value: Any) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or not -1e300 < cast(float, value) < 1e300
-    ):
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not -1e300 < cast(float, value) < 1e300:
         raise ArgumentError(f"{name} must be a finite number, not {value!r}.")
     return float(value)
 

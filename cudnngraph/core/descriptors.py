@@ -64,9 +64,7 @@ class ConvolutionDescriptor:
         if not isinstance(x, TensorDescriptor) or not isinstance(w, FilterDescriptor):
             raise ArgumentError(f"output_dims takes a tensor and a filter descriptor, not {x!r} and {w!r}.")
         if not x.dtype == w.dtype == self.dtype:
-            raise ArgumentError(
-                f"x is {x.dtype}, w is {w.dtype} and the convolution {self.dtype}. Use one dtype."
-            )
+            raise ArgumentError(f"x is {x.dtype}, w is {w.dtype} and the convolution {self.dtype}. Use one dtype.")
         dims = x.layout.to_nchw(x.dims)
         if len(dims) != len(w.dims) or dims[1] != w.dims[1] * self.groups:
             raise ShapeError(

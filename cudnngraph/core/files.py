@@ -25,9 +25,7 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
                 os.fsync(file.fileno())
         aside.replace(target)
     except OSError as error:
-        raise FileError(
-            f"cannot write {path}: {error.strerror}. Check the folder and its free space."
-        ) from error
+        raise FileError(f"cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
     finally:
         if os.path.lexists(aside):
             aside.unlink()

@@ -56,8 +56,7 @@ class Geometry:
     def __post_init__(self) -> None:
         if self.in_channels % self.groups or self.out_channels % self.groups:
             raise ShapeError(
-                f"groups={self.groups} must divide both channel counts, "
-                f"{self.in_channels} and {self.out_channels}."
+                f"groups={self.groups} must divide both channel counts, {self.in_channels} and {self.out_channels}."
             )
         checks.dims("the filter", self.filter_dims)
 
@@ -102,9 +101,7 @@ def pad_pairs(padding: Padding, size: Dims, span: Dims, stride: Dims) -> tuple[t
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
-def slide(
-    size: Dims, kernel: Dims, stride: Dims, dilation: Dims, padding: Padding, ceil_mode: bool = False
-) -> Window:
+def slide(size: Dims, kernel: Dims, stride: Dims, dilation: Dims, padding: Padding, ceil_mode: bool = False) -> Window:
     """The window of a convolution or a pooling over an input of `size`."""
     span = extent(kernel, dilation)
     pairs = pad_pairs(padding, size, span, stride)
@@ -125,8 +122,6 @@ def slide_back(size: Dims, kernel: Dims, stride: Dims, dilation: Dims, padding: 
     span = extent(kernel, dilation)
     scaled = tuple(n * s for n, s in zip(size, stride, strict=True))
     pairs = pad_pairs(padding, scaled, span, stride)
-    grown = tuple(
-        (n - 1) * s + e - sum(pair) for n, s, e, pair in zip(size, stride, span, pairs, strict=True)
-    )
+    grown = tuple((n - 1) * s + e - sum(pair) for n, s, e, pair in zip(size, stride, span, pairs, strict=True))
     before = tuple(before for before, _ in pairs)
     return Window(scaled if padding == "same" else grown, size, kernel, stride, dilation, before)

@@ -25,8 +25,6 @@ def progress_bar(title: str, total: int | None, show: bool = True) -> Iterator[C
         progress.TimeRemainingColumn(),
         progress.TextColumn("{task.fields[text]}", markup=False),
     )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
-    ) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(title, total=total, text="")
         yield lambda text: bar.update(task, advance=1, text=text)

@@ -1,4 +1,4 @@
-"""The model file: safetensors, with everything but the arrays as JSON in its metadata. docs/formats.md has the format."""
+"""The model file: safetensors, with all but the arrays as JSON in its metadata. See docs/formats.md."""
 
 import dataclasses
 import json
@@ -68,13 +68,9 @@ def _require_distinct_custom_names(model: Model) -> None:
     for user in (*(node.op for node in model.graph.nodes), *model.losses):
         if isinstance(user, Custom | CustomLoss):
             first = seen.setdefault(user.name, user.code)
-            stateless = type(first) is type(user.code) and getattr(first, "__dict__", None) == {} == vars(
-                user.code
-            )
+            stateless = type(first) is type(user.code) and getattr(first, "__dict__", None) == {} == vars(user.code)
             if first is not user.code and not stateless:
-                raise ArgumentError(
-                    f'two different objects would be saved as "{user.name}". Give each its own .name.'
-                )
+                raise ArgumentError(f'two different objects would be saved as "{user.name}". Give each its own .name.')
 
 
 def _describe(model: Model) -> dict[str, Any]:
@@ -87,9 +83,7 @@ def _describe(model: Model) -> dict[str, Any]:
         "dtype": graph.dtype,
         "inputs": [{"name": name, "dims": dims, "grad": grad} for name, dims, grad in inputs],
         "nodes": [{**vars(node), "op": records.encode(node.op, records.OPS)} for node in graph.nodes],
-        "outputs": [
-            {"name": name, "loss": loss and records.encode(loss, records.LOSSES)} for name, loss in outputs
-        ],
+        "outputs": [{"name": name, "loss": loss and records.encode(loss, records.LOSSES)} for name, loss in outputs],
         "layers": graph.layers,
         "aliases": dict(graph.aliases),
         "listed": model.listed,
@@ -113,9 +107,7 @@ def _describe(model: Model) -> dict[str, Any]:
     }
 
 
-def _model(
-    entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str, Any], with_losses: bool
-) -> Model:
+def _model(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str, Any], with_losses: bool) -> Model:
     losses = (each["loss"] if with_losses else None for each in entry["outputs"])
     state = {name: array for name, array in arrays.items() if ":" in name}
     listed_inputs, listed_outputs = checks.several(checks.boolean)("listed", entry["listed"])
@@ -153,9 +145,7 @@ def _graph(entry: dict[str, Any], custom: Mapping[str, Any]) -> Graph:
         )
     inputs, outputs = (names(end, [each["name"] for each in entry[end]]) for end in ("inputs", "outputs"))
     layout, dtype = Layout.parse("layout", entry["layout"]), DataType.parse_real("dtype", entry["dtype"])
-    graph = Graph(
-        inputs, tuple(nodes), outputs, layout, dtype, tuple(entry["layers"]), dict(entry["aliases"])
-    )
+    graph = Graph(inputs, tuple(nodes), outputs, layout, dtype, tuple(entry["layers"]), dict(entry["aliases"]))
 
     values = [*inputs, *(node.name for node in nodes)]
     if len(set(values)) < len(values) or not {*outputs, *graph.aliases.values()} <= set(values):
@@ -176,9 +166,7 @@ def _training(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[s
 
 def _tuning(entry: dict[str, Any]) -> Tuning:
     choices = {
-        (checks.text("layer", layer), Direction.parse("direction", direction)): checks.text(
-            "algorithm", algorithm
-        )
+        (checks.text("layer", layer), Direction.parse("direction", direction)): checks.text("algorithm", algorithm)
         for layer, direction, algorithm in entry["choices"]
     }
     return Tuning(

@@ -60,11 +60,7 @@ def _feeders(graph: Graph, nodes: dict[str, Node], name: str, read_as: str) -> l
         return [feeder for part in parts for feeder in part] if all(parts) else []
     # A region's inactive pixels would not get the shift, and a binary filter's zeros would not follow a sign change.
     binary = isinstance(node.op, ops.Conv) and node.op.binary
-    return (
-        [node]
-        if isinstance(node.op, ops.Linear) and not isinstance(node.op, ops.RegionConv) and not binary
-        else []
-    )
+    return [node] if isinstance(node.op, ops.Linear) and not isinstance(node.op, ops.RegionConv) and not binary else []
 
 
 def _scale_outputs(op: ops.Linear, weight: Array, factor: Array) -> Array:
@@ -79,9 +75,7 @@ def _without(graph: Graph, nodes: dict[str, Node], moved: dict[str, str]) -> Gra
         return tuple(moved.get(name, name) for name in names)
 
     kept = tuple(
-        dataclasses.replace(node, inputs=renamed(node.inputs))
-        for node in nodes.values()
-        if node.name not in moved
+        dataclasses.replace(node, inputs=renamed(node.inputs)) for node in nodes.values() if node.name not in moved
     )
     return dataclasses.replace(
         graph,

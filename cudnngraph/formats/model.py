@@ -57,8 +57,6 @@ def require_arrays(arrays: Mapping[str, Array], shapes: Mapping[str, Dims]) -> N
         if name not in arrays:
             raise FormatError(f'the array "{name}" is missing.')
         if arrays[name].shape != shape:
-            raise FormatError(
-                f'the array "{name}" has shape {arrays[name].shape}, but its layer needs {shape}.'
-            )
+            raise FormatError(f'the array "{name}" has shape {arrays[name].shape}, but its layer needs {shape}.')
     if extra := arrays.keys() - shapes.keys():
         raise FormatError(f'no layer uses the array "{min(extra)}".')

@@ -40,11 +40,7 @@ def encode(record: Any, family: Mapping[str, type]) -> dict[str, Any]:
     tag = next((tag for kind in type(record).__mro__ for tag in family if family[tag] is kind), None)
     if tag is None or (family is SCHEDULES and type(record) is not family[tag]):
         return {"type": "custom", "name": custom_name(record)}
-    fields = {
-        each.name: getattr(record, each.name)
-        for each in dataclasses.fields(family[tag])
-        if each.name != "code"
-    }
+    fields = {each.name: getattr(record, each.name) for each in dataclasses.fields(family[tag]) if each.name != "code"}
     if callable(fields.get("rate")):
         fields["rate"] = encode(fields["rate"], SCHEDULES)
     return {"type": tag, **fields}

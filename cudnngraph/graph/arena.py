@@ -20,8 +20,7 @@ def pack(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
     alignment that all the sizes have.
     """
     size, first, last = (
-        np.array([getattr(each, field) for each in lifetimes], np.int64)
-        for field in ("nbytes", "first", "last")
+        np.array([getattr(each, field) for each in lifetimes], np.int64) for field in ("nbytes", "first", "last")
     )
     offset = np.zeros_like(size)
     placed = np.zeros(len(size), bool)

@@ -65,13 +65,9 @@ class Fused(Op):
             dy = inside
         if self.residual:
             site.pass_back(1, dy)
-        dweights, dbiases = (
-            tuple(each.gradient(role) for each in self._sites(site)) for role in ("weight", "bias")
-        )
+        dweights, dbiases = (tuple(each.gradient(role) for each in self._sites(site)) for role in ("weight", "bias"))
         if any(dweights + dbiases):
-            yield ConvFilter(
-                self.label, self.group, self._input(site, "x", site.x), dy, dweights, dbiases, mask=mask
-            )
+            yield ConvFilter(self.label, self.group, self._input(site, "x", site.x), dy, dweights, dbiases, mask=mask)
         if dx := site.dx():
             flat_dx = self._input(site, "dx", dx)
             yield ConvData(self.label, self.group, dy, self._weights(site), flat_dx, mask=mask)

@@ -42,9 +42,7 @@ def _alone(node: Node, op: ops.Linear, slots: Mapping[str, Slot]) -> Node:
     return replace(node, op=Fused(node.name, (node,), group), inputs=node.data_inputs)
 
 
-def _absorb(
-    node: Node, groups: dict[str, Fused], nodes: dict[str, Node]
-) -> tuple[Node, Sequence[str]] | None:
+def _absorb(node: Node, groups: dict[str, Fused], nodes: dict[str, Node]) -> tuple[Node, Sequence[str]] | None:
     """`node` merged with groups that only it reads, and the names of those groups."""
     linear = {name: op for name, op in groups.items() if op.activation == IDENTITY}
     plain = {name: op for name, op in linear.items() if not op.residual and not op.masked}
@@ -73,9 +71,7 @@ def _side_by_side(parts: Sequence[Fused]) -> Fused | None:
     one_stride = len({geometry.window.stride for geometry in geometries}) == 1
     own_weights = len({branch.parameter_name("weight") for branch in branches}) == len(branches)
     if alike and one_stride and own_weights:
-        return Fused(
-            "+".join(part.label for part in parts), branches, replace(parts[0].group, branches=geometries)
-        )
+        return Fused("+".join(part.label for part in parts), branches, replace(parts[0].group, branches=geometries))
     return None
 
 

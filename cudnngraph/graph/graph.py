@@ -62,9 +62,7 @@ class Graph:
 
     def slots(self, input_dims: Sequence[Dims]) -> dict[str, Slot]:
         """Every value, at these input sizes."""
-        slots = {
-            name: Slot(name, dims, self.dtype) for name, dims in zip(self.inputs, input_dims, strict=True)
-        }
+        slots = {name: Slot(name, dims, self.dtype) for name, dims in zip(self.inputs, input_dims, strict=True)}
         for node in self.nodes:
             with blaming(node.title):
                 dims = output_dims(node.op, tuple(slots[name] for name in node.inputs))
@@ -87,9 +85,7 @@ def output_dims(op: Op, inputs: tuple[Slot, ...]) -> Dims:
     """An op's shape rule, with the checks that hold for all of them."""
     least, most = op.arity
     if not least <= len(inputs) <= most:
-        wanted = (
-            f"{least}" if least == most else f"at least {least}" if len(inputs) < least else f"at most {most}"
-        )
+        wanted = f"{least}" if least == most else f"at least {least}" if len(inputs) < least else f"at most {most}"
         raise ArgumentError(f"takes {wanted} input{'s' * (most > 1)}, but got {len(inputs)}.")
     return checks.dims("the output", op.output_dims(inputs))
 

@@ -75,9 +75,7 @@ class CrossEntropy(BuiltinLoss):
         checks.fields(self, ignore=checks.optional(lambda name, label: checks.integer(name, label, -(2**31))))
         checks.fields(self, probabilities=checks.boolean)
         if self.probabilities and self.ignore is not None:
-            raise ArgumentError(
-                "ignore= needs integer labels. With probabilities, give those pixels weight 0."
-            )
+            raise ArgumentError("ignore= needs integer labels. With probabilities, give those pixels weight 0.")
 
     @property
     def takes_labels(self) -> bool:

@@ -33,9 +33,7 @@ class Scalars:
     parameters: tuple[float, float] = (1.0, 0.0)
 
     def __post_init__(self) -> None:
-        checks.fields(
-            self, forward=checks.scalar_pair, backward=checks.scalar_pair, parameters=checks.scalar_pair
-        )
+        checks.fields(self, forward=checks.scalar_pair, backward=checks.scalar_pair, parameters=checks.scalar_pair)
 
 
 @dataclass(frozen=True)
@@ -83,9 +81,7 @@ class Lowering:
     def edges(self) -> dict[str, list[Dense | None]]:
         """x, dx, y, dy, target and weight, for each input or output. The last two are None without a loss."""
         graph = self.graph
-        edges: dict[str, list[Dense | None]] = {
-            role: [] for role in ("x", "dx", "y", "dy", "target", "weight")
-        }
+        edges: dict[str, list[Dense | None]] = {role: [] for role in ("x", "dx", "y", "dy", "target", "weight")}
 
         def add(role: str, dims: Dims | None, dtype: DataType) -> None:
             name = f"{role}:{len(edges[role])}:edge"
@@ -152,9 +148,7 @@ class Lowering:
         for node in self.nodes:
             program += node.op.forward(Site(node, tape))
         for index, name in enumerate(self.graph.outputs):
-            program.append(
-                steps.Store(name, self.slots[name], Output(self.edge("y", index), *self.scalars.forward))
-            )
+            program.append(steps.Store(name, self.slots[name], Output(self.edge("y", index), *self.scalars.forward)))
         return program
 
     def loss(self, gradients: bool, weighted: Sequence[bool] = ()) -> list[Step]:
@@ -191,9 +185,7 @@ class Lowering:
         for index, name in enumerate(self.graph.outputs):
             if name in tape.needs_gradient:
                 dy = Slot(f"{name}:dy{index}:gradient", self.slots[name].dims, self.graph.dtype)
-                program.append(
-                    steps.Load(name, self.edge("dy", index), dy, self.scalars.forward[0], self.loss_scale)
-                )
+                program.append(steps.Load(name, self.edge("dy", index), dy, self.scalars.forward[0], self.loss_scale))
                 accumulate(name, dy)
         for node in reversed(self.nodes):
             if node.name in gradients:

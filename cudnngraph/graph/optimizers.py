@@ -145,6 +145,4 @@ class Adam(Optimizer):
 
     def rule(self) -> UpdateRule:
         beta1, beta2 = self.betas
-        return self._rule(
-            Method.ADAM, beta1=beta1, beta2=beta2, eps=self.eps, bias_correction=self.bias_correction
-        )
+        return self._rule(Method.ADAM, beta1=beta1, beta2=beta2, eps=self.eps, bias_correction=self.bias_correction)

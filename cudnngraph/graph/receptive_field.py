@@ -25,6 +25,4 @@ def receptive_fields(graph: Graph, slots: Mapping[str, Slot]) -> dict[str, tuple
                 Reach(before.size + (local.size - 1) * before.step, before.step * local.step)
                 for before, local in zip(widest, own, strict=True)
             )
-    return {
-        name: tuple(math.ceil(axis.size) for axis in axes) if axes else None for name, axes in reaches.items()
-    }
+    return {name: tuple(math.ceil(axis.size) for axis in axes) if axes else None for name, axes in reaches.items()}

@@ -88,11 +88,7 @@ class Site:
 
     def flattened(self, role: str, slot: Slot) -> Slot:
         """A slot for the elements of `slot` as (batch, features); itself if it is so already."""
-        return (
-            slot
-            if len(slot.dims) == 2
-            else self.slot(f"flat {role}", (slot.dims[0], math.prod(slot.dims[1:])))
-        )
+        return slot if len(slot.dims) == 2 else self.slot(f"flat {role}", (slot.dims[0], math.prod(slot.dims[1:])))
 
     def reshape(self, x: Slot, y: Slot) -> Steps:
         """Copy in NCHW order. Slots have no known order, so it goes through a dense array."""

@@ -23,9 +23,7 @@ class _Scoped(type):
                 if not built:
                     names.release(module.name)
         if "_builder" not in vars(module):
-            raise StateError(
-                f"{cls.__name__}.__init__ must call super().__init__(b, name) before it makes layers."
-            )
+            raise StateError(f"{cls.__name__}.__init__ must call super().__init__(b, name) before it makes layers.")
         return module
 
 
@@ -57,9 +55,7 @@ class Module(Block, metaclass=_Scoped):
         listed = isinstance(result, list | tuple)
         for index, value in enumerate(result if listed else [result]):
             if not isinstance(value, Value):
-                raise ArgumentError(
-                    f"{self._title}: call must return a value or a list of them, not {result!r}."
-                )
+                raise ArgumentError(f"{self._title}: call must return a value or a list of them, not {result!r}.")
             value._aliases.append(f"{self.name}[{index}]" if listed else self.name)
         return result
 

@@ -57,9 +57,7 @@ class Network(Lifecycle):
         aliases = self._lowering.graph.aliases
         if found := self._values.get(aliases.get(checks.text("name", name), name)):
             return found
-        raise ArgumentError(
-            f'network: there is no value "{name}". There are: {show_names([*aliases, *self._values])}.'
-        )
+        raise ArgumentError(f'network: there is no value "{name}". There are: {show_names([*aliases, *self._values])}.')
 
     @property
     def loss(self) -> Tensor | None:
@@ -70,9 +68,7 @@ class Network(Lifecycle):
     def losses(self) -> list[Tensor | None]:
         """The loss of each output."""
         lowering = self._lowering
-        return [
-            self._ports.loss(lowering, index) if loss else None for index, loss in enumerate(lowering.losses)
-        ]
+        return [self._ports.loss(lowering, index) if loss else None for index, loss in enumerate(lowering.losses)]
 
     # Training and prediction
 
@@ -157,9 +153,7 @@ class Network(Lifecycle):
         """Plan for another batch or image size (a list, for several inputs), with the same weights and new tensors."""
         with self._engine() as engine:
             graph, was_tuned = engine.lowering.graph, engine.report
-            shapes = (
-                dims if checks.is_sequence(dims) and len(dims) and checks.is_sequence(dims[0]) else [dims]
-            )
+            shapes = dims if checks.is_sequence(dims) and len(dims) and checks.is_sequence(dims[0]) else [dims]
             input_dims = self._feeder.dims_of([checks.dims("dims", shape) for shape in shapes])
             self._values = replay(self.builder, graph, input_dims, self._feeder.wanted_gradients)
             engine.change(input_dims=input_dims)
@@ -210,9 +204,7 @@ class Network(Lifecycle):
         self._feeder = Feeder(self._planned, self._ports, tuple(value._grad for value in inputs))
         self._values = values
         self._position = batches.Position()
-        self._listed = dict.fromkeys(("x", "dx"), listed_inputs) | dict.fromkeys(
-            ("y", "dy", "target"), listed_outputs
-        )
+        self._listed = dict.fromkeys(("x", "dx"), listed_inputs) | dict.fromkeys(("y", "dy", "target"), listed_outputs)
         self._listed_outputs = listed_outputs
 
     @property
@@ -229,9 +221,7 @@ class Network(Lifecycle):
 
     def _bind(self, role: str, value: Tensor | Sequence[Tensor | None] | None) -> None:
         listed = self._listed[role]
-        super()._bind(
-            role, [None] * len(self._lowering.input_dims) if value is None and role == "dx" else value
-        )
+        super()._bind(role, [None] * len(self._lowering.input_dims) if value is None and role == "dx" else value)
         self._listed[role] = listed
         self._ports.watch_targets(self._lowering)
 
@@ -269,7 +259,5 @@ class Network(Lifecycle):
 def parse_losses(loss: Any, outputs: int) -> tuple[AnyLoss | None, ...]:
     losses = loss if isinstance(loss, list | tuple) else [loss] * outputs
     if len(losses) != outputs:
-        raise ArgumentError(
-            f"there are {len(losses)} losses for {outputs} outputs. Give one, or one or None for each."
-        )
+        raise ArgumentError(f"there are {len(losses)} losses for {outputs} outputs. Give one, or one or None for each.")
     return tuple(map(parse_loss, losses))

@@ -19,9 +19,7 @@ def default_dilation(branch: int, kernel: int, stride: int) -> int:
 
 def branch_padding(kernel: int, dilation: int, stride: int, offset: int) -> int:
     if kernel % 2 == 0 and stride == 1 and offset % 2 == 0:
-        raise ArgumentError(
-            f"an even kernel at stride 1 needs an odd padding_offset, not {offset}. -1 keeps the size."
-        )
+        raise ArgumentError(f"an even kernel at stride 1 needs an odd padding_offset, not {offset}. -1 keeps the size.")
     padding = ((kernel - 1) * dilation + 1 + offset) // 2
     if padding < 0:
         raise ArgumentError(
@@ -58,9 +56,7 @@ class ParallelModule(Module):
     def call(self, x: Value, like: Value | None = None) -> Any:
         outputs = [branch(x, like=like) for branch in self.branches]
         if len({output._slot.dims[2:] for output in outputs}) > 1:
-            raise ShapeError(
-                f"its branches differ in size: {[output.shape for output in outputs]}. {_SAME_PARITY}"
-            )
+            raise ShapeError(f"its branches differ in size: {[output.shape for output in outputs]}. {_SAME_PARITY}")
         return self.activation(self.concat(outputs))
 
 
@@ -81,14 +77,10 @@ def _branch_windows(
     axes = max((len(each) for each in given if isinstance(each, tuple)), default=0)
     kernels, offsets, *gaps = (checks.spread("a size", each, axes or 1) for each in given)
     gaps = gaps or [tuple(default_dilation(branch, k, stride) for k in kernels) for branch in range(count)]
-    if (
-        stride == 1
-        and len({tuple((k - 1) * d % 2 for k, d in zip(kernels, gap, strict=True)) for gap in gaps}) > 1
-    ):
+    if stride == 1 and len({tuple((k - 1) * d % 2 for k, d in zip(kernels, gap, strict=True)) for gap in gaps}) > 1:
         raise ShapeError(f"dilations {dilations} give branches of different sizes. {_SAME_PARITY}")
     pads = [
-        tuple(branch_padding(k, d, stride, o) for k, d, o in zip(kernels, gap, offsets, strict=True))
-        for gap in gaps
+        tuple(branch_padding(k, d, stride, o) for k, d, o in zip(kernels, gap, offsets, strict=True)) for gap in gaps
     ]
     return [(gap, pad) if axes else (gap[0], pad[0]) for gap, pad in zip(gaps, pads, strict=True)]
 
@@ -153,6 +145,4 @@ class NeutralModule(ParallelModule):
         transposed: bool = False,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            b, channels, kernel, padding_offset, dilations, name, stride=1, transposed=transposed
-        )
+        super().__init__(b, channels, kernel, padding_offset, dilations, name, stride=1, transposed=transposed)

@@ -43,9 +43,7 @@ def load(
         _restore(network, model, handle)
     if model.tuning and not network._feeder.engine.saved_choices and model.tuning.choices:
         here = network._feeder.engine.backend.fingerprint
-        warnings.warn(
-            f"{path} was tuned on {model.tuning.device}. It will be tuned again for {here}.", stacklevel=2
-        )
+        warnings.warn(f"{path} was tuned on {model.tuning.device}. It will be tuned again for {here}.", stacklevel=2)
     return network
 
 
@@ -76,9 +74,7 @@ def _record(network: Network) -> Model:
     training = None
     if state:
         arrays = {name: tensor.numpy() for name, tensor in state.saved_tensors().items()}
-        training = Training(
-            state.optimizer, arrays, state.steps, engine.draws, dataclasses.astuple(network._position)
-        )
+        training = Training(state.optimizer, arrays, state.steps, engine.draws, dataclasses.astuple(network._position))
     return Model(
         lowering.graph,
         lowering.input_dims,
@@ -97,9 +93,7 @@ def _record(network: Network) -> Model:
 
 def _restore(network: Network, model: Model, handle: Handle | str) -> None:
     graph = model.graph
-    builder = Builder(
-        handle, seed=model.seed, **{**model.flags, "layout": graph.layout, "dtype": graph.dtype}
-    )
+    builder = Builder(handle, seed=model.seed, **{**model.flags, "layout": graph.layout, "dtype": graph.dtype})
     users = {name: node for node in reversed(graph.nodes) for name in (node.shares,) if name}
     users |= {node.layer: node for node in graph.nodes}
     for name in graph.layers:
@@ -108,9 +102,7 @@ def _restore(network: Network, model: Model, handle: Handle | str) -> None:
         Layer(builder, check_name("a layer's name", name), node.op, graph.layout, graph.dtype, shares)
     for name in (*graph.inputs, *graph.layers, *graph.aliases):
         builder._names.reserve(name)
-    network._start(
-        graph, replay(builder, graph, model.input_dims, model.input_gradients), model.losses, *model.listed
-    )
+    network._start(graph, replay(builder, graph, model.input_dims, model.input_gradients), model.losses, *model.listed)
 
     network._scalars = model.scalars
     with network._engine() as engine:

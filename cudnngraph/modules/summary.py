@@ -10,9 +10,7 @@ from ..graph.receptive_field import receptive_fields
 def summary(lowering: Lowering, device: str, arena_bytes: int, workspace_bytes: int | None) -> str:
     graph = lowering.graph
     fields = receptive_fields(graph, lowering.slots)
-    sizes = {
-        name: math.prod(spec.dims) for name, spec in lowering.parameters.items() if not spec.is_statistic
-    }
+    sizes = {name: math.prod(spec.dims) for name, spec in lowering.parameters.items() if not spec.is_statistic}
     uncounted = dict(sizes)  # a shared weight shows at its first use
 
     def row(name: str, kind: str, parameters: int) -> tuple[str, ...]:

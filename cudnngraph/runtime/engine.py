@@ -45,9 +45,7 @@ class Engine:
         self._missing_activations: str | None = NO_FORWARD
         self._gradient_writes = 0  # as the last update found them
         random = any(isinstance(node.op, Dropout) for node in lowering.graph.live_nodes)
-        self._draws = (
-            Tensor(weights.handle, TensorDescriptor(DRAWS.dims, dtype=DRAWS.dtype)) if random else None
-        )
+        self._draws = Tensor(weights.handle, TensorDescriptor(DRAWS.dims, dtype=DRAWS.dtype)) if random else None
 
     # Setting up
 
@@ -83,9 +81,7 @@ class Engine:
         if any(lowering.losses):
             return forward + backward, plan_memory(self.backend, forward + backward).nbytes
         kept = self._kept()
-        return forward + backward, max(
-            plan_memory(self.backend, half, kept).nbytes for half in (forward, backward)
-        )
+        return forward + backward, max(plan_memory(self.backend, half, kept).nbytes for half in (forward, backward))
 
     def tune(self, settings: Settings, wanted: Sequence[bool], coming_bytes: int = 0) -> Report:
         """Pick algorithms and take the memory, leaving room for `coming_bytes` of tensors."""
@@ -160,9 +156,7 @@ class Engine:
         state, writes = self._require_state("update()"), self._count_gradient_writes()
         if writes == self._gradient_writes:
             raise StateError("update() needs backward() first: there are no new gradients.")
-        program = self._program(
-            "update", lowering, ports, lambda: state.update_step(lowering, guard=None), keep=True
-        )
+        program = self._program("update", lowering, ports, lambda: state.update_step(lowering, guard=None), keep=True)
         state.send_rate()
         program.run()
         state.steps += 1

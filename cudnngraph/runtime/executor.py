@@ -63,11 +63,7 @@ class Executor:
             self._workspace = backend.allocate(workspace_bytes)
         if arena_bytes > self._arena.nbytes:
             self._programs.clear()
-            kept = (
-                backend.read(self._arena.slice(0, kept_bytes))
-                if 0 < kept_bytes <= self._arena.nbytes
-                else None
-            )
+            kept = backend.read(self._arena.slice(0, kept_bytes)) if 0 < kept_bytes <= self._arena.nbytes else None
             self._arena = backend.allocate(0)
             self._arena = backend.allocate(arena_bytes)
             if kept is not None:
@@ -75,9 +71,7 @@ class Executor:
 
     def _compile(self, source: Source) -> Program:
         plan = plan_memory(self._backend, source.steps, source.kept)
-        algorithms = [
-            self._tuner.algorithm(step) if isinstance(step, ConvPass) else None for step in source.steps
-        ]
+        algorithms = [self._tuner.algorithm(step) if isinstance(step, ConvPass) else None for step in source.steps]
         workspace_bytes = max((each.workspace_bytes for each in algorithms if each), default=0)
         self.reserve(plan.nbytes, workspace_bytes, source.kept.nbytes)
         tasks = make_tasks(source.steps, algorithms, plan, source.bound, self._arena, self._workspace)

@@ -135,11 +135,7 @@ class Feeder:
     def first_not_finite(self, batch: Batch) -> str:
         """Where a loss that is not finite comes from."""
         for name, target in zip(self.lowering.graph.outputs, batch.target, strict=True):
-            if (
-                target is not None
-                and not np.isfinite(target).all()
-                and all(np.isfinite(x).all() for x in batch.x)
-            ):
+            if target is not None and not np.isfinite(target).all() and all(np.isfinite(x).all() for x in batch.x):
                 return f'the target for "{name}"'
         return first_not_finite(self.engine, self.input_dims(batch.x), batch.x) or "the loss itself"
 
@@ -156,9 +152,7 @@ class Feeder:
         """From the layout's order to NCHW, if the inputs can have these shapes."""
         graph, found = self.lowering.graph, []
         if len(shapes) != len(graph.inputs):
-            raise ShapeError(
-                f"got {len(shapes)} shapes for {len(graph.inputs)} inputs. Give a list with one for each."
-            )
+            raise ShapeError(f"got {len(shapes)} shapes for {len(graph.inputs)} inputs. Give a list with one for each.")
         for name, shape, planned in zip(graph.inputs, shapes, self.lowering.input_dims, strict=True):
             dims = graph.layout.to_nchw(shape)
             if len(dims) != len(planned) or dims[1] != planned[1]:
@@ -168,9 +162,7 @@ class Feeder:
                 )
             found.append(dims)
         if len({dims[0] for dims in found}) > 1:
-            raise ShapeError(
-                f"the inputs have {[dims[0] for dims in found]} samples. Give each the same number."
-            )
+            raise ShapeError(f"the inputs have {[dims[0] for dims in found]} samples. Give each the same number.")
         return tuple(found)
 
     def _training_plan(self, dims: tuple[Dims, ...]) -> tuple[Lowering, Ports]:
@@ -208,9 +200,7 @@ class Feeder:
                     assert tensor
                     names = lowering.graph.inputs if role == "x" else lowering.graph.outputs
                     with blaming(f'{role} for "{names[index]}"'):
-                        tensor.copy_from(
-                            _as_tensor_shape(role, array, tensor.shape, lowering.edge(role, index).shape)
-                        )
+                        tensor.copy_from(_as_tensor_shape(role, array, tensor.shape, lowering.edge(role, index).shape))
         weighted = tuple(each is not None for each in batch.weight)
         return weighted if any(weighted) else ()
 
@@ -231,11 +221,7 @@ def _as_tensor_shape(role: str, array: Array, shape: Dims, with_channel: Dims) -
     if per_sample or (role == "weight" and array.shape == with_channel):
         return array.reshape(shape)
     if array.shape != shape:
-        kind = (
-            "integer labels, with no channel axis"
-            if role == "target" and shape != with_channel
-            else "an array"
-        )
+        kind = "integer labels, with no channel axis" if role == "target" and shape != with_channel else "an array"
         raise ShapeError(f"got shape {array.shape}. Give {kind} of shape {shape}.")
     return array
 

@@ -54,9 +54,7 @@ class Handle:
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise UnsupportedError(
-            "device memory cannot be pickled or deep-copied. Use save() and cg.load(), or numpy()."
-        )
+        raise UnsupportedError("device memory cannot be pickled or deep-copied. Use save() and cg.load(), or numpy().")
 
     def __repr__(self) -> str:
         return f"Handle({self.device!r}: {'closed' if self._closed else self._backend.description})"
@@ -67,9 +65,7 @@ def using(handle: Handle) -> Iterator[Backend]:
     """The handle's back end, for this thread alone."""
     with handle._lock:
         if handle._closed:
-            raise StateError(
-                f"its {handle.device} handle is closed. Use it before close(), or build on a new one."
-            )
+            raise StateError(f"its {handle.device} handle is closed. Use it before close(), or build on a new one.")
         yield handle._backend
 
 

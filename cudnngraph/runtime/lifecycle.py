@@ -94,9 +94,7 @@ class Lifecycle:
     def backward(self, data: bool = True, parameters: bool = True) -> None:
         """From `dy`, compute `dx` where it is bound and the parameters' gradients. The two may be run apart."""
         with self._ready("backward()", "dy") as engine:
-            engine.backward(
-                self._ports, checks.boolean("data", data), checks.boolean("parameters", parameters)
-            )
+            engine.backward(self._ports, checks.boolean("data", data), checks.boolean("parameters", parameters))
 
     def update(self) -> None:
         """One step of the optimizer."""
@@ -188,9 +186,7 @@ class Lifecycle:
                 tensors = self._tensors(role)
                 if not tensors or any(tensor is None for tensor in tensors):
                     shapes: list[Dims] = [edge.shape for edge in engine.lowering.edges[role] if edge]
-                    raise StateError(
-                        f"{call} needs {role}. Bind a Tensor of shape {', '.join(map(str, shapes))}."
-                    )
+                    raise StateError(f"{call} needs {role}. Bind a Tensor of shape {', '.join(map(str, shapes))}.")
             self._check_ports(engine.lowering)  # a bound list may have been changed in place
             yield engine
 

@@ -68,9 +68,7 @@ class OptimizerState:
         parameters = tuple(self._trained[name] for name in lowering.trained)
         statistics = tuple(pair for name, pair in self._statistics.items() if name not in lowering.frozen)
         accumulates = lowering.scalars.parameters[1] != 0
-        step = Update(
-            "optimizer", self._rule, parameters, RATE, statistics, guard, lowering.loss_scale, accumulates
-        )
+        step = Update("optimizer", self._rule, parameters, RATE, statistics, guard, lowering.loss_scale, accumulates)
         return [step] if parameters else []
 
     def send_rate(self) -> None:

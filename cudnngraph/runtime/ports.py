@@ -35,9 +35,7 @@ class Ports:
     def wanted_gradients(self, lowering: Lowering) -> tuple[bool, ...]:
         return tuple(each is not None for each in self.tensors.get("dx") or [None] * len(lowering.input_dims))
 
-    def own(
-        self, lowering: Lowering, role: str, wanted: tuple[bool, ...] | None = None
-    ) -> list[Tensor | None]:
+    def own(self, lowering: Lowering, role: str, wanted: tuple[bool, ...] | None = None) -> list[Tensor | None]:
         """The tensors of a role, made now if there are none."""
         if role not in self.tensors:
             self.tensors[role] = [
@@ -51,9 +49,7 @@ class Ports:
 
     def watch_targets(self, lowering: Lowering) -> None:
         """Have each target refuse the values that its loss cannot take."""
-        for index, (tensor, loss) in enumerate(
-            zip(self.tensors.get("target", ()), lowering.losses, strict=False)
-        ):
+        for index, (tensor, loss) in enumerate(zip(self.tensors.get("target", ()), lowering.losses, strict=False)):
             if tensor and isinstance(loss, BuiltinLoss):
                 tensor._check_values = partial(loss.check_target, channels=lowering.edge("y", index).dims[1])
 
@@ -95,15 +91,11 @@ class Ports:
             if got.dtype is not wanted.dtype or (
                 role != "target" and len(got.dims) > 2 and got.layout is not wanted.layout
             ):
-                raise ArgumentError(
-                    f"{name} is {got.dtype} {got.layout}, but must be {wanted.dtype} {wanted.layout}."
-                )
+                raise ArgumentError(f"{name} is {got.dtype} {got.layout}, but must be {wanted.dtype} {wanted.layout}.")
 
     def _bound(self, lowering: Lowering) -> Iterator[tuple[Dense, Tensor]]:
         for role, tensors in self.tensors.items():
-            yield from (
-                (lowering.edge(role, index), tensor) for index, tensor in enumerate(tensors) if tensor
-            )
+            yield from ((lowering.edge(role, index), tensor) for index, tensor in enumerate(tensors) if tensor)
 
     def _result(self, lowering: Lowering, index: int | None) -> Memory:
         result = lowering.loss_result(index)
@@ -121,9 +113,7 @@ def descriptor(lowering: Lowering, role: str, index: int) -> TensorDescriptor:
 
 def require_tensor(name: str, tensor: object, handle: Handle) -> None:
     if not isinstance(tensor, Tensor):
-        raise ArgumentError(
-            f"{name} must be a Tensor, not {type(tensor).__name__}. Make one with b.tensor(...)."
-        )
+        raise ArgumentError(f"{name} must be a Tensor, not {type(tensor).__name__}. Make one with b.tensor(...).")
     if tensor._handle is not handle:
         raise ArgumentError(f"{name} lives on another handle. Copy it with b.tensor({name}.numpy()).")
 

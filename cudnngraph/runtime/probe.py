@@ -44,16 +44,10 @@ def first_not_finite(engine: Engine, dims: tuple[Dims, ...], x: Sequence[Array])
     return next((f'layer "{name}"' for name, array in values.items() if not np.isfinite(array).all()), None)
 
 
-def first_difference(
-    engine: Engine, other: Handle, dims: tuple[Dims, ...], x: Sequence[Array]
-) -> Difference | None:
+def first_difference(engine: Engine, other: Handle, dims: tuple[Dims, ...], x: Sequence[Array]) -> Difference | None:
     """Values in forward order, then gradients in backward order. Fused groups stay fused, as they really run."""
     here, graph = engine.weights.handle, engine.lowering.graph
-    used = (
-        {graph.dtype.value, *(choice.precision for choice in engine.report.choices)}
-        if engine.report
-        else set()
-    )
+    used = {graph.dtype.value, *(choice.precision for choice in engine.report.choices)} if engine.report else set()
     bound = max(TOLERANCES[each] for each in used or {graph.dtype.value})
     inner = [node.name for node in engine.lowering.nodes] or graph.outputs
     for outputs, with_gradients, slack in (
@@ -61,14 +55,10 @@ def first_difference(
         (graph.outputs, True, GRADIENT_SLACK),
     ):
         lowering = _exposing(engine, dims, outputs)
-        ours, theirs = (
-            _run(engine, handle, lowering, x, with_gradients)[with_gradients] for handle in (here, other)
-        )
+        ours, theirs = (_run(engine, handle, lowering, x, with_gradients)[with_gradients] for handle in (here, other))
         # A gradient that is zero in theory, as of a bias before batch norm, is only rounding noise.
         floor = (
-            max((float(np.linalg.norm(each)) for each in theirs.values()), default=0) * bound
-            if with_gradients
-            else 0
+            max((float(np.linalg.norm(each)) for each in theirs.values()), default=0) * bound if with_gradients else 0
         )
         for name, array in ours.items():
             got, wanted = array.astype(np.float64), theirs[name].astype(np.float64)
@@ -92,9 +82,7 @@ def _run(
     given = {name: original.weights.values[name].numpy() for name in lowering.parameters}
     with using(handle) as backend:
         if lowering.graph.dtype not in backend.dtypes:  # 16 bits are compared with 32
-            lowering = dataclasses.replace(
-                lowering, graph=dataclasses.replace(lowering.graph, dtype=DataType.FLOAT32)
-            )
+            lowering = dataclasses.replace(lowering, graph=dataclasses.replace(lowering.graph, dtype=DataType.FLOAT32))
         weights, ports, graph = Weights(handle, original.weights.seed), Ports(handle), lowering.graph
         weights.draw_missing(lowering.parameters, graph.dtype, given)
         engine = Engine(backend, weights, lowering)

@@ -91,18 +91,14 @@ def compile_segments(backend: Backend, tasks: Sequence[Task]) -> list[Segment]:
     segments: list[Callable[[], None]] = []
     for on_host, group in itertools.groupby(tasks, lambda task: isinstance(task.step, Host)):
         run = list(group)
-        segments += (
-            [partial(_run_on_host, backend, task) for task in run] if on_host else [backend.compile(run)]
-        )
+        segments += [partial(_run_on_host, backend, task) for task in run] if on_host else [backend.compile(run)]
     return segments
 
 
 def _run_on_host(backend: Backend, task: Task) -> None:
     step = task.step
     assert isinstance(step, Host)
-    inputs = (
-        arrays.decode(backend.read(task[x].slice(0, x.nbytes)), x.dtype).reshape(x.shape) for x in step.inputs
-    )
+    inputs = (arrays.decode(backend.read(task[x].slice(0, x.nbytes)), x.dtype).reshape(x.shape) for x in step.inputs)
     results = step.function(*inputs)
     with blaming(f'custom "{step.layer}"'):
         if len(results) != len(step.outputs):
@@ -111,6 +107,4 @@ def _run_on_host(backend: Backend, task: Task) -> None:
             array = arrays.real_array("what it returned", result)
             if array.shape != output.shape:
                 raise ShapeError(f"it returned shape {array.shape} where {output.shape} was expected.")
-            backend.write(
-                task[output].slice(0, output.nbytes), arrays.encode("its result", array, output.dtype)
-            )
+            backend.write(task[output].slice(0, output.nbytes), arrays.encode("its result", array, output.dtype))

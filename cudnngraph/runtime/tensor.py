@@ -52,9 +52,7 @@ class Tensor:
         """Take the values of an array of the same shape and any real dtype."""
         values = arrays.real_array("the array", array)
         if values.shape != self.shape:
-            raise ShapeError(
-                f"the tensor has shape {self.shape}, but the array has {values.shape}. Reshape it."
-            )
+            raise ShapeError(f"the tensor has shape {self.shape}, but the array has {values.shape}. Reshape it.")
         encoded = arrays.encode("the array", values, self._descriptor.dtype)
         if self._check_values:
             self._check_values(values)
@@ -66,23 +64,17 @@ class Tensor:
         """Set every element."""
         number = arrays.real_array("value", value)
         if number.ndim:
-            raise ArgumentError(
-                f"fill takes one number, not shape {number.shape}. For an array, use copy_from."
-            )
+            raise ArgumentError(f"fill takes one number, not shape {number.shape}. For an array, use copy_from.")
         self.copy_from(np.broadcast_to(number, self.shape))
 
     def __float__(self) -> float:
         if any(size != 1 for size in self.shape):
-            raise ShapeError(
-                f"float() needs one element, but the tensor has shape {self.shape}. Use numpy()."
-            )
+            raise ShapeError(f"float() needs one element, but the tensor has shape {self.shape}. Use numpy().")
         return float(self.numpy().item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
-            raise ArgumentError(
-                "a Tensor becomes an array by a copy. To share its memory, use numpy.from_dlpack."
-            )
+            raise ArgumentError("a Tensor becomes an array by a copy. To share its memory, use numpy.from_dlpack.")
         return np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -57,9 +57,7 @@ class Samples:
         self._layout = lowering.graph.layout
         self._whole = whole
         ranks = [len(lowering.slots[name].dims) for name in lowering.graph.outputs]
-        roles = zip(
-            (whole.x, whole.target, whole.weight), (map(len, lowering.input_dims), ranks, ranks), strict=True
-        )
+        roles = zip((whole.x, whole.target, whole.weight), (map(len, lowering.input_dims), ranks, ranks), strict=True)
         # Labels lack a channel axis, so in CHWN the batch is last whatever their rank.
         self._axes = [
             [-1 if self._layout.batch_axis(rank) else 0 for rank, _ in zip(each, role, strict=False)]
@@ -68,9 +66,7 @@ class Samples:
         counts = {array.shape[axis] if array.ndim else 0 for array, axis in self._arrays()}
         if len(counts) > 1 or 0 in counts:
             shapes = ", ".join(str(array.shape) for array, _ in self._arrays())
-            raise ShapeError(
-                f"arrays of shapes {shapes} do not hold the same number of samples in {self._layout}."
-            )
+            raise ShapeError(f"arrays of shapes {shapes} do not hold the same number of samples in {self._layout}.")
         self.count: int = counts.pop()
 
     def take(self, which: slice | Array) -> Batch:
@@ -84,9 +80,7 @@ class Samples:
         return (self.take(slice(start, start + size)) for start in range(0, self.count, size))
 
     def _arrays(self) -> Iterator[tuple[Array, int]]:
-        for role, axes in zip(
-            (self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True
-        ):
+        for role, axes in zip((self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True):
             yield from ((array, axis) for array, axis in zip(role, axes, strict=True) if array is not None)
 
 
@@ -107,9 +101,7 @@ class Source(Protocol):
 
 
 class ArraySource:
-    def __init__(
-        self, lowering: Lowering, samples: Samples, size: int, shuffle: bool, position: Position
-    ) -> None:
+    def __init__(self, lowering: Lowering, samples: Samples, size: int, shuffle: bool, position: Position) -> None:
         self._samples, self._size, self._shuffle, self._position = samples, size, shuffle, position
         self._seed = lowering.seed
         # A last batch of one sample joins the one before, where batch norm could not train on it.
@@ -161,21 +153,15 @@ class IterableSource:
 
 def from_arguments(lowering: Lowering, arguments: Any, what: str) -> Batch:
     if not isinstance(arguments, list | tuple) or len(arguments) not in (2, 3):
-        raise ArgumentError(
-            f"{what} must be (x, target) or (x, target, weight), not {type(arguments).__name__}."
-        )
+        raise ArgumentError(f"{what} must be (x, target) or (x, target, weight), not {type(arguments).__name__}.")
     return as_batch(lowering, *arguments)
 
 
-def source(
-    lowering: Lowering, x: Any, target: Any, size: int | None, shuffle: bool, position: Position
-) -> Source:
+def source(lowering: Lowering, x: Any, target: Any, size: int | None, shuffle: bool, position: Position) -> Source:
     shuffle = checks.boolean("shuffle", shuffle)
     if target is None:
         if size is not None:
-            raise ArgumentError(
-                "batch= cuts up arrays x and target; an iterable's batches are taken as they come."
-            )
+            raise ArgumentError("batch= cuts up arrays x and target; an iterable's batches are taken as they come.")
         return IterableSource(lowering, x)
     whole = as_batch(lowering, x, target)
     lowering.check_targets(whole.target)

@@ -50,18 +50,14 @@ class Options:
 
     def __post_init__(self) -> None:
         checks.fields(self, epochs=checks.integer, steps_per_epoch=checks.optional(checks.integer))
-        checks.fields(
-            self, callbacks=lambda _, given: tuple(given) if isinstance(given, Iterable) else (given,)
-        )
+        checks.fields(self, callbacks=lambda _, given: tuple(given) if isinstance(given, Iterable) else (given,))
         parse_metrics("metrics", self.metrics)
         for function in (*self.callbacks, *([] if self.augment is None else [self.augment])):
             if not callable(function) or isinstance(function, type):
                 raise ArgumentError(f"augment and each callback must be callable objects, not {function!r}.")
 
 
-def fit(
-    network: object, learner: Learner, source: batches.Source, options: Options
-) -> dict[str, list[float]]:
+def fit(network: object, learner: Learner, source: batches.Source, options: Options) -> dict[str, list[float]]:
     validate = _validator(learner, options)
     endless = itertools.chain.from_iterable(source.rest_of_pass() for _ in itertools.count())
     history: dict[str, list[float]] = {}
@@ -79,9 +75,7 @@ def fit(
             history.setdefault(name, []).append(value)
         shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
         print(f"{title}  {shown}  ({time.monotonic() - start:.1f} s)", file=sys.stderr)
-        stops = [
-            callback(network, history) for callback in options.callbacks
-        ]  # every one runs, even on the last epoch
+        stops = [callback(network, history) for callback in options.callbacks]  # every one runs, even on the last epoch
         if any(stop is True or stop is np.True_ for stop in stops):
             break
     return history
@@ -105,9 +99,7 @@ def evaluate(learner: Learner, x: Any, target: Any, metrics: Any, weight: Any = 
 def predict(learner: Learner, x: Any) -> list[Array]:
     inputs, layout = batches.as_inputs(learner.lowering, x), learner.lowering.graph.layout
     size = learner.samples_at_once(inputs)
-    chunks = [
-        learner.predict(batch.x) for batch in batches.Samples(learner.lowering, Batch(inputs)).in_order(size)
-    ]
+    chunks = [learner.predict(batch.x) for batch in batches.Samples(learner.lowering, Batch(inputs)).in_order(size)]
     return [
         np.concatenate(parts, layout.batch_axis(parts[0].ndim)) if len(parts) > 1 else parts[0]
         for parts in zip(*chunks, strict=True)
@@ -125,9 +117,7 @@ def _validator(learner: Learner, options: Options) -> Callable[[], dict[str, flo
         return lambda: evaluate(learner, data, None, options.metrics)
     whole = batches.from_arguments(learner.lowering, data, "validation")
     learner.lowering.check_targets(whole.target)
-    learner.score(
-        next(batches.Samples(learner.lowering, whole).in_order(learner.samples_at_once(whole.x))), False
-    )
+    learner.score(next(batches.Samples(learner.lowering, whole).in_order(learner.samples_at_once(whole.x))), False)
     return lambda: evaluate(learner, data[0], data[1], options.metrics, *data[2:])
 
 

@@ -52,9 +52,7 @@ def parse_metrics(name: str, metrics: Any) -> dict[str, Metric]:
         if isinstance(each, str) and each.lower() in BUILTIN_METRICS:
             parsed[each.lower()] = BUILTIN_METRICS[each.lower()]
         elif not callable(each):
-            raise ArgumentError(
-                f"{name} are {', '.join(BUILTIN_METRICS)} or functions of (y, target), not {each!r}."
-            )
+            raise ArgumentError(f"{name} are {', '.join(BUILTIN_METRICS)} or functions of (y, target), not {each!r}.")
         elif custom_name(each) in ("loss", *parsed):
             raise ArgumentError(f'two figures would be named "{custom_name(each)}". Rename the function.')
         else:

@@ -68,9 +68,7 @@ def _forward(step: steps.ConvForward, frame: Frame) -> None:
 def _backward_data(step: steps.ConvData, frame: Frame) -> None:
     run = convolve if step.group.transposed else data_gradient
     dx = frame[step.addend] if step.addend else np.zeros(step.dx.dims)
-    for geometry, weight, dy in zip(
-        step.group.branches, step.weights, _split(step.group, frame[step.dy]), strict=True
-    ):
+    for geometry, weight, dy in zip(step.group.branches, step.weights, _split(step.group, frame[step.dy]), strict=True):
         dx += run(geometry, dy, frame[weight])
     if step.activated:
         dx = activation_gradient(step.activation, frame[step.activated], dx)

@@ -59,9 +59,7 @@ def uniform(key: int, draw: int, count: int) -> Array:
     """As kernels/random.h, for the first `count` indices."""
     golden = 0x9E3779B97F4A7C15
     stream = _scramble(np.array([(key + draw * golden) % 2**64], np.uint64))
-    return (
-        _scramble(stream + np.arange(count, dtype=np.uint64) * np.uint64(golden)) >> np.uint64(40)
-    ) / 2**24
+    return (_scramble(stream + np.arange(count, dtype=np.uint64) * np.uint64(golden)) >> np.uint64(40)) / 2**24
 
 
 @kernel(steps.Load)

@@ -10,7 +10,7 @@ from ...core import checks
 from ...core.checks import Dims, Padding, PerAxis
 from ...core.errors import ArgumentError, ShapeError
 from ...core.flags import ConvMode, Math
-from ...core.geometry import Geometry, Window, extent, slide, slide_back
+from ...core.geometry import Geometry, Window, extent, pad_pairs, slide, slide_back
 from ...core.wording import show_dims
 from ..operands import Slot
 from .base import EVERYTHING, Op, ParameterSpec, Reach, require_same_size, spatial_size
@@ -46,9 +46,7 @@ class Linear(Op):
     def parameters(self, x: Slot) -> dict[str, ParameterSpec]:
         dims, fan_in = self.weight(x)
         weight = ParameterSpec(dims, std=math.sqrt(2 / fan_in), is_filter=True)
-        return (
-            {"weight": weight, "bias": ParameterSpec((self.channels,))} if self.bias else {"weight": weight}
-        )
+        return {"weight": weight, "bias": ParameterSpec((self.channels,))} if self.bias else {"weight": weight}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,9 +123,7 @@ class RegionConv(Conv):
         if any(size % 2 == 0 for size in checks.as_list(self.kernel)):
             raise ArgumentError(f"kernel must be odd, so that each output has a centre, not {self.kernel}.")
         if (self.stride, self.padding, self.groups, self.binary) != (1, "same", 1, False):
-            raise ArgumentError(
-                'a region convolution has stride 1, padding "same", one group and real weights.'
-            )
+            raise ArgumentError('a region convolution has stride 1, padding "same", one group and real weights.')
 
     def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
         x, mask = inputs
@@ -166,7 +162,9 @@ class Deconv(Sliding):
             wanted = inputs[1].dims[2:]
         size = self._padded_size(window) if wanted is None else self._borrowed_size(window, wanted)
         flipped = self.mode is ConvMode.CONVOLUTION
-        window = dataclasses.replace(window, input=size)
+        # "same" pads as a convolution of the output would, and that depends on the output's size.
+        pairs = pad_pairs(self.padding, window.input if wanted is None else size, window.extent, window.stride)
+        window = dataclasses.replace(window, input=size, before=tuple(before for before, _ in pairs))
         return Geometry(x.dims[0], self.channels, x.channels, window, self.groups, flipped)
 
     def weight(self, x: Slot) -> tuple[Dims, float]:

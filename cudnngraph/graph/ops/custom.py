@@ -38,9 +38,7 @@ class Custom(Op):
     def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
         if not hasattr(self.code, "output_shape"):
             return inputs[0].dims
-        shape = checks.dims(
-            "output_shape", self.code.output_shape(*(self.layout.from_nchw(x.dims) for x in inputs))
-        )
+        shape = checks.dims("output_shape", self.code.output_shape(*(self.layout.from_nchw(x.dims) for x in inputs)))
         dims = self.layout.to_nchw(shape)
         if len(dims) < 2 or dims[0] != inputs[0].dims[0]:
             raise ShapeError(f"output_shape gave {shape}; it must keep the batch and have a channel axis.")

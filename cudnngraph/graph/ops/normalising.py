@@ -118,9 +118,7 @@ class BatchNorm(PerChannel):
     def forward_rule(self, site: "Site", x: Slot, y: Slot) -> steps.Step:
         scale, shift, mean, variance = (site.parameter(role) for role in self.parameters(site.x))
         used, from_batch = self._used(site, x), site.training and not site.frozen
-        return steps.BatchNorm(
-            site.name, x, y, scale, shift, mean, variance, used, self.eps, self.momentum, from_batch
-        )
+        return steps.BatchNorm(site.name, x, y, scale, shift, mean, variance, used, self.eps, self.momentum, from_batch)
 
     def backward_rule(self, site: "Site", x: Slot, y: Slot, dy: Slot, dx: Slot | None) -> Steps:
         scale, used = site.parameter("weight"), self._used(site, x)

@@ -30,9 +30,7 @@ class GlobalPool(Op):
     def pooling(self, x: Slot) -> steps.Pooling:
         size = spatial_size(x)
         ones = (1,) * len(size)
-        return steps.Pooling(
-            slide(size, size, ones, ones, 0), (0,) * len(size), self.mode, self.propagate_nan
-        )
+        return steps.Pooling(slide(size, size, ones, ones, 0), (0,) * len(size), self.mode, self.propagate_nan)
 
     def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
         return inputs[0].dims[:2] + self.pooling(inputs[0]).window.output
@@ -64,9 +62,7 @@ class Pool(GlobalPool):
 
     def pooling(self, x: Slot) -> steps.Pooling:
         size = spatial_size(x)
-        kernel, stride = (
-            checks.spread(name, getattr(self, name), len(size)) for name in ("window", "stride")
-        )
+        kernel, stride = (checks.spread(name, getattr(self, name), len(size)) for name in ("window", "stride"))
         pairs = pad_pairs(self.padding, size, kernel, stride)
         if any(max(pair) >= span for pair, span in zip(pairs, kernel, strict=True)):
             raise ArgumentError(f"padding {pairs} must be below the window {kernel}, or one holds no pixel.")
@@ -79,9 +75,7 @@ class Pool(GlobalPool):
 
     def reach(self, x: Slot) -> tuple[Reach, ...]:
         window = self.pooling(x).window
-        return tuple(
-            Reach(span, Fraction(step)) for span, step in zip(window.kernel, window.stride, strict=True)
-        )
+        return tuple(Reach(span, Fraction(step)) for span, step in zip(window.kernel, window.stride, strict=True))
 
 
 class UpsampleMode(Flag):

@@ -45,9 +45,7 @@ class Cache:
             self._folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self._path(key), json.dumps(entry, indent=1).encode(), durable=False)
         except (OSError, Error) as error:
-            self.problem = (
-                f"The results could not be cached ({error}). Set CUDNNGRAPH_CACHE_DIR to a writable folder."
-            )
+            self.problem = f"The results could not be cached ({error}). Set CUDNNGRAPH_CACHE_DIR to a writable folder."
 
     def prune(self) -> None:
         """Drop the oldest entries beyond the bound."""

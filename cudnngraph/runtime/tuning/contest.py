@@ -22,22 +22,16 @@ def contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) -
     dropped = []
     for algorithm in algorithms:
         if algorithm.workspace_bytes > workspace.nbytes:
-            dropped.append(
-                Candidate(algorithm.name, algorithm.workspace_bytes, rejected="no memory for its workspace")
-            )
+            dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected="no memory for its workspace"))
             continue
         try:
             segment = trial.bench.compile(algorithm, workspace)
             error, bound = trial.error(segment), TOLERANCES[precision(step, algorithm)]
-            failure = (
-                None if error <= bound else f"wrong result: relative error {error:.1e}, above {bound:.0e}"
-            )
+            failure = None if error <= bound else f"wrong result: relative error {error:.1e}, above {bound:.0e}"
         except Error as problem:
             failure = str(problem)
         if failure:
-            dropped.append(
-                Candidate(algorithm.name, algorithm.workspace_bytes, rejected=failure, failed=True)
-            )
+            dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected=failure, failed=True))
         else:
             survivors[algorithm] = segment
     ranked = sorted(_best_times(backend, survivors).items(), key=lambda item: item[1])

@@ -61,9 +61,7 @@ class Report:
             for c in self.choices
         ]
         limit = "no limit" if self.limit is None else f"limit {show_bytes(self.limit)}"
-        memory = (
-            f"Workspace {show_bytes(self.workspace_bytes)} ({limit}), arena {show_bytes(self.arena_bytes)}."
-        )
+        memory = f"Workspace {show_bytes(self.workspace_bytes)} ({limit}), arena {show_bytes(self.arena_bytes)}."
         failures = [
             f"{choice.layer} {choice.direction} uses {choice.algorithm}; {each.algorithm} was dropped: {each.rejected}"
             for choice in self.choices

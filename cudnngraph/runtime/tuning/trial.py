@@ -80,9 +80,7 @@ class Bench:
         if isinstance(operand, Slot):
             self._convert(Store("", operand, Output(staged)))
         memory = self._staging if isinstance(operand, Slot) else self._memory[operand.name]
-        return arrays.decode(self._backend.read(memory.slice(0, staged.nbytes)), staged.dtype).reshape(
-            operand.dims
-        )
+        return arrays.decode(self._backend.read(memory.slice(0, staged.nbytes)), staged.dtype).reshape(operand.dims)
 
     def spoil(self, operand: Operand) -> None:
         """Fill with NaN, so that what a kernel leaves unwritten shows."""
@@ -114,9 +112,7 @@ class Trial:
         data = _random_inputs(step, distinct, random)
         for operand, array in data.items():
             self.bench.write(operand, array[self._picks] if isinstance(operand, Slot) else array)
-        if isinstance(
-            step, ConvFilter
-        ):  # a sum over the batch, in which each sample counts as often as it came
+        if isinstance(step, ConvFilter):  # a sum over the batch, in which each sample counts as often as it came
             data[step.dy] = (data[step.dy].T * np.bincount(self._picks)).T
         self._wanted = _reference_results(step, distinct, data)
 
@@ -160,9 +156,7 @@ def _reference_results(step: ConvPass, batch: int, data: Mapping[Operand, Array]
         return Dense(operand.name, dims, DataType.FLOAT64)
 
     branches = tuple(dataclasses.replace(each, batch=batch) for each in step.group.branches)
-    small = dataclasses.replace(
-        map_operands(step, smaller), group=dataclasses.replace(step.group, branches=branches)
-    )
+    small = dataclasses.replace(map_operands(step, smaller), group=dataclasses.replace(step.group, branches=branches))
     reference = ReferenceBackend()
     bench = Bench(reference, small)
     for operand, array in data.items():

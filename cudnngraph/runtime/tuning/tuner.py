@@ -99,9 +99,7 @@ class Tuner:
             self._cache.prune()
             self._notes += [self._cache.problem] if self._cache.problem else []
         device = f"{self._backend.device}: {self._backend.description}"
-        return Report(
-            device, tuple(choices), arena_bytes, self._settings.limit, tuple(dict.fromkeys(self._notes))
-        )
+        return Report(device, tuple(choices), arena_bytes, self._settings.limit, tuple(dict.fromkeys(self._notes)))
 
     def algorithm(self, step: ConvPass) -> Algorithm:
         problem, place = anonymous(step), (step.layer, step.direction)
@@ -137,9 +135,7 @@ class Tuner:
             raise ArgumentError(
                 f'"{step.layer}" {step.direction} cannot be pinned to {name}: {reason}. There are: {offered}.'
             )
-        self._notes.append(
-            f"{step.layer} {step.direction} was saved with {name}, but is tuned again: {reason}."
-        )
+        self._notes.append(f"{step.layer} {step.direction} was saved with {name}, but is tuned again: {reason}.")
         return None
 
     def _search(self, step: ConvPass, problem: ConvPass, in_time: bool) -> Decision:
@@ -147,9 +143,7 @@ class Tuner:
             if decision := self._cached(problem):
                 return decision
             if not in_time:
-                self._notes.append(
-                    f"Tuning stopped after {BUDGET_SECONDS} s. Call init_workspace again to go on."
-                )
+                self._notes.append(f"Tuning stopped after {BUDGET_SECONDS} s. Call init_workspace again to go on.")
             else:
                 try:
                     return self._decide(step, problem, measure=True)
@@ -158,9 +152,7 @@ class Tuner:
         return self._decide(step, problem, measure=False)
 
     def _cached(self, problem: ConvPass) -> Decision | None:
-        candidates = (
-            self._cache.get(self._key(problem)) if self._cache and not problem.group.deterministic else None
-        )
+        candidates = self._cache.get(self._key(problem)) if self._cache and not problem.group.deterministic else None
         if candidates and (algorithm := self._usable(problem, candidates[0].algorithm)):
             return Decision(algorithm, "cached", candidates)
         return None
