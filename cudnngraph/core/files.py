@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from pathlib import Path
 
 from .errors import ArgumentError, FileError
@@ -11,6 +12,13 @@ def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not Path(path).name:
         raise ArgumentError(f"path must name a file, not {path!r}.")
     return Path(path)
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("CUDNNGRAPH_CACHE_DIR"):
+        return Path(folder).expanduser()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)) / "cudnngraph"  # noqa: PTH111
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:

@@ -4,24 +4,15 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...core import checks
 from ...core.errors import Error
-from ...core.files import write_atomically
+from ...core.files import cache_folder, write_atomically
 from .report import Candidate
 
 MAX_ENTRIES = 4096
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("CUDNNGRAPH_CACHE_DIR"):
-        return Path(folder).expanduser()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)) / "cudnngraph"  # noqa: PTH111
 
 
 class Cache:

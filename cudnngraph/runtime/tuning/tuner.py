@@ -162,7 +162,7 @@ class Tuner:
         refused = []
         for each in self._backend.algorithms(problem, self._limit, measure):
             if objection := self._objection(problem, each):
-                refused.append(Candidate(each.name, each.workspace_bytes, rejected=objection))
+                refused.append(Candidate(each.name, each.workspace_bytes, None, objection, bool(each.failure)))
             else:
                 allowed[each.name] = each
         if measure and allowed:
