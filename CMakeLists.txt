@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.18)
+project(cudnngraph LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+set(NATIVE cudnngraph/backends/cpu/native)
+nanobind_add_module(_native NOMINSIZE
+  ${NATIVE}/module.cpp ${NATIVE}/instruction_sets.cpp ${NATIVE}/kernel.cpp ${NATIVE}/pool.cpp ${NATIVE}/program.cpp)
+target_link_libraries(_native PRIVATE Threads::Threads)
+
+# One source, compiled for each instruction set and element type. The extension chooses at run time.
+function(add_kernels instruction_set)
+  foreach(real float double)
+    set(name ${instruction_set}_${real})
+    add_library(${name} OBJECT ${NATIVE}/kernels/all.cpp)
+    target_compile_definitions(${name} PRIVATE CG_REAL=${real} CG_KERNEL_SET=${name})
+    target_compile_options(${name} PRIVATE -O2 -ftree-vectorize -ffp-contract=fast -fno-math-errno -Wall -Wno-psabi ${ARGN})
+    target_link_libraries(_native PRIVATE ${name})
+  endforeach()
+endfunction()
+
+add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION cudnngraph/backends/cpu)

@@ -1,0 +1,88 @@
+"""The cpu back end: a segment is one native call."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import DeviceError
+from ...core.flags import DataType
+from ...graph.operands import Dense, Slot, operands
+from ...graph.steps import ConvPass, Step
+from ..host import HostBackend
+from ..interface import Algorithm, Memory, Segment, Task
+from . import convolution, per_channel, planes, training  # noqa: F401 (they fill RULES)
+from .machine import RULES, Launch, Machine, TileShape, address
+from .processor import processor_name, usable_cores
+
+try:
+    from . import _native
+except ImportError as error:
+    raise DeviceError(f'the CPU kernels are not built ({error}). Install the package: pip install -e "."') from error
+
+
+@dataclass(frozen=True)
+class NativeSegment:
+    pool: "_native.Pool"
+    program: "_native.Program"
+    holds: object  # everything that the program has the address of
+
+    def __call__(self) -> None:
+        self.pool.run(self.program)
+
+
+class CpuBackend(HostBackend):
+    device = "cpu"
+
+    def __init__(self, threads: int | None) -> None:
+        available = _native.instruction_sets()
+        name = os.environ.get("CUDNNGRAPH_CPU_ISA") or next(iter(available))
+        if name not in available:
+            raise DeviceError(f"CUDNNGRAPH_CPU_ISA is {name!r}, but this processor runs only {', '.join(available)}.")
+        self._threads = threads or usable_cores()
+        self._kernels = dict(zip((DataType.FLOAT32, DataType.FLOAT64), available[name], strict=True))
+        self._machines = {
+            dtype: Machine(
+                dtype, each.lanes, each.block, tuple(map(TileShape._make, each.tile_shapes())), self._threads
+            )
+            for dtype, each in self._kernels.items()
+        }
+        self._pool = _native.Pool()
+        self.description = f"{processor_name()}, {name}, {self._threads} thread{'s' * (self._threads > 1)}"
+        self.fingerprint = f"cpu: {self.description}"
+
+    def slot_bytes(self, slot: Slot) -> int:
+        return self._machines[slot.dtype].slot_bytes(slot)
+
+    def scratch_bytes(self, step: Step) -> int:
+        rules = convolution if isinstance(step, ConvPass) else per_channel
+        return rules.scratch_bytes(step, self._machine(step))
+
+    def algorithms(self, step: ConvPass, workspace_limit: int, measure: bool) -> Sequence[Algorithm]:
+        return convolution.algorithms(step, self._machine(step))
+
+    def compile(self, tasks: Sequence[Task]) -> Segment:
+        program, launches = _native.Program(self._threads), []
+        for task in tasks:
+            machine = self._machine(task.step)
+            for each in RULES[type(task.step)](task.step, task, machine):
+                program.add(self._kernels[machine.dtype], each.kernel, each.items, _numbers(each, task))
+                launches.append(each)
+        return NativeSegment(self._pool, program, (tasks, launches))
+
+    def close(self) -> None:
+        self._pool.stop()
+
+    def _machine(self, step: Step) -> Machine:
+        return self._machines[next(operands(step)).dtype]
+
+
+def _numbers(launch: Launch, task: Task) -> dict[str, int | float]:
+    def number(value: Any) -> int | float:
+        if value is None or isinstance(value, Slot | Dense | Memory | np.ndarray):
+            return address(task, value)
+        return float(value) if isinstance(value, float) else int(value)
+
+    return {name: number(value) for name, value in launch.arguments.items()}

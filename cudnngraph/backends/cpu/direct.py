@@ -1,0 +1,167 @@
+"""Direct convolution: one gather kernel for forward and data gradient, and its transpose for the weights."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ...core.arrays import Array
+from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
+from ..interface import Algorithm, Task
+from . import bands, weights
+from .cells import Packing, Tables
+from .machine import Launches, Machine, TileShape, address, count_items, indices, launch
+from .planes import activation_arguments
+from .taps import SparseSum, pixel_strides, sparse_sum
+
+MOST_SHAPES = 3  # offered for one pass
+
+
+@lru_cache(256)
+def packing_of(problem: SparseSum, shape: TileShape, machine: Machine) -> Packing:
+    return Packing(problem, shape, machine)
+
+
+@lru_cache(256)
+def tables_of(packing: Packing, cuts: int, biases: bool) -> Tables:
+    return packing.tables(cuts, biases)
+
+
+def problem_of(step: ConvPass) -> SparseSum:
+    return sparse_sum(step.group, backward=isinstance(step, ConvData))
+
+
+def finish_arguments(step: ConvForward | ConvData, machine: Machine, bias: Array | None) -> dict[str, Any]:
+    """For the C++ struct Finisher."""
+    y, activated = (step.y, None) if isinstance(step, ConvForward) else (step.dx, step.activated)
+    places = {"y": y, "y_plane": machine.slot_plane(y), "bias": bias, "addend": step.addend, "activated": activated}
+    return places | activation_arguments(step.activation)
+
+
+@dataclass(frozen=True)
+class Direct:
+    """With `copies`, a weight gradient is split over the pixels; its threads share out the weights otherwise."""
+
+    shape: TileShape
+    copies: int = 1
+
+    def launches(self, step: ConvPass, task: Task, machine: Machine) -> Launches:
+        packing = packing_of(problem_of(step), self.shape, machine)
+        if isinstance(step, ConvFilter):
+            return _correlate(step, task, packing, self.copies)
+        assert isinstance(step, ConvForward | ConvData)
+        return _gather(step, task, packing)
+
+
+def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
+    problem = problem_of(step)
+    shapes = likely_shapes(problem, machine, isinstance(step, ConvFilter))
+    copies = min(machine.threads, len(bands.boxes(problem, machine, bands.wanted_items(problem, machine))))
+    if isinstance(step, ConvFilter) and copies > 1:
+        for shape in shapes:
+            nbytes = (copies - 1) * packing_of(problem, shape, machine).size * machine.dtype.itemsize
+            yield Algorithm(f"split {_name(shape, machine)}", nbytes, recipe=Direct(shape, copies))
+        shapes = shapes[:1]
+    for shape in shapes:
+        yield Algorithm(f"direct {_name(shape, machine)}", recipe=Direct(shape))
+
+
+def _name(shape: TileShape, machine: Machine) -> str:
+    """Input channels by output channels of a tile, and how many inputs share a register."""
+    size = f"{shape.fold * shape.depth}x{shape.vectors * machine.lanes // shape.fold}"
+    return f"{size}/{shape.fold}" if shape.fold > 1 else size
+
+
+@lru_cache(256)
+def likely_shapes(problem: SparseSum, machine: Machine, for_weights: bool) -> list[TileShape]:
+    """The few tile shapes that a simple model of wasted lanes and of loads favours."""
+    x_channels, y_channels = problem.channels
+    widths = [y_channels] if problem.backward else [len(each) for each in problem.group.channel_ranges]
+    width = min(y_channels, max(machine.block, max(widths) // problem.group.branches[0].groups))
+    registers = 24 if max(shape.vectors for shape in machine.tile_shapes) > 3 else 12
+    costs = {}
+    for shape in machine.tile_shapes:
+        per_vector, run = machine.lanes // shape.fold, shape.fold * shape.depth
+        outputs, needed = shape.vectors * per_vector, -(-width // per_vector)
+        if shape.vectors > needed or (outputs % machine.block and (outputs < y_channels or outputs > machine.block)):
+            continue
+        vectors = needed / -(-needed // shape.vectors)  # in an average tile
+        taps = min(12, max(1, registers // (shape.depth * shape.vectors)))
+        streams = taps * shape.depth if for_weights else min(12, registers // shape.vectors)
+        loads = (streams + vectors * (2 if for_weights else 1)) / (streams * vectors)  # per multiplication
+        stalls = max(1, 10 / (streams * vectors)) * (1 + 0.15 * loads + (0 if for_weights else 0.15 / shape.depth))
+        folding = 0 if for_weights else 2 * shape.fold.bit_length()
+        terms = -(-x_channels // run) * shape.depth * len(problem.links[0].tap)
+        costs[shape] = needed * (terms * stalls + folding)
+    ranked = sorted(costs, key=lambda shape: costs[shape])
+    return [shape for shape in ranked[:MOST_SHAPES] if costs[shape] <= 1.5 * costs[ranked[0]]]
+
+
+def _gather(step: ConvForward | ConvData, task: Task, packing: Packing) -> Launches:
+    problem, machine, tables = packing.problem, packing.machine, tables_of(packing, 1, False)
+    pack, packed, bias = weights.pack_forward(step, task, machine, packing.size, packing.weight_positions)
+    yield pack
+    mask: Any = step.mask if isinstance(step, ConvForward) else step.keep
+    zero_outside = mask is not None
+    if not mask and step.mask:  # dx has something to sum only near the active pixels
+        count, mask = problem.positions[1], task.scratch
+        offsets, chunk = (
+            indices(problem.taps[:, 3:] @ pixel_strides(problem.sizes[0])[1:]),
+            machine.chunk(count, least=512),
+        )
+        sizes = {"offset_count": len(offsets), "positions": count, "chunk": chunk}
+        yield launch("SpreadMask", count_items(count, chunk), mask=step.mask, reached=mask, offsets=offsets, **sizes)
+
+    wanted = bands.wanted_items(problem, machine)
+    boxes = bands.boxes(problem, machine, wanted)
+    runs = bands.shared_out(tables.sections, -(-wanted // len(boxes)))
+    rows = [(*box, run[0].first_cell, run[-1].last_cell) for box, run in itertools.product(boxes, runs)]
+    yield launch(
+        "Gather",
+        len(rows),
+        x=step.x if isinstance(step, ConvForward) else step.dy,
+        weights=packed,
+        lattice=packing.lattice(),
+        taps=tables.taps,
+        cells=tables.cells,
+        bands=indices(rows),
+        mask=mask,
+        zero_outside=zero_outside,
+        **finish_arguments(step, machine, bias),
+    )
+
+
+def _correlate(step: ConvFilter, task: Task, packing: Packing, copies: int) -> Launches:
+    problem, machine = packing.problem, packing.machine
+    threads_per_copy = -(-min(machine.threads, bands.wanted_items(problem, machine)) // copies)
+    cuts = 1 if len(packing.strips) % threads_per_copy == 0 else threads_per_copy
+    tables, packed = tables_of(packing, cuts, any(step.biases)), machine.zeros(packing.size)
+    boxes = bands.boxes(problem, machine, copies)
+    if step.mask:  # active pixels come in clumps, so each copy takes bands from everywhere
+        boxes = [box for copy in range(copies) for box in boxes[copy::copies]]
+    band_rows: list[tuple[int, ...]] = []
+    shares = []
+    own_boxes = bands.shared_out(boxes, copies)
+    for copy, own in enumerate(own_boxes):
+        start = task.workspace.address + (copy - 1) * packed.nbytes if copy else address(task, packed)
+        runs = bands.shared_out(tables.sections, threads_per_copy)
+        for run, stop in zip(runs, [*(run[0].start for run in runs[1:]), packing.size], strict=True):
+            shares.append((len(band_rows), len(band_rows) + len(own), start, run[0].start, stop - run[0].start))
+            band_rows += [(*box, run[0].first_cell, run[-1].last_cell) for box in own]
+    yield launch(
+        "Correlate",
+        len(shares),
+        x=step.x,
+        dy=step.dy,
+        dy_plane=machine.slot_plane(step.dy),
+        lattice=packing.lattice(),
+        taps=tables.taps,
+        cells=tables.cells,
+        bands=indices(band_rows),
+        shares=indices(shares),
+        mask=step.mask,
+    )
+    yield from weights.sum_copies(packed, task.workspace, len(own_boxes) - 1, machine)
+    positions = [*packing.weight_positions, *weights.bias_places(step.group, packing.bias_positions)]
+    yield weights.move("UnpackGradients", task, packed, zip(step.weights + step.biases, positions, strict=True))

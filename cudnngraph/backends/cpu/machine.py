@@ -1,0 +1,116 @@
+"""One build of the kernels, and how it stores slots."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...core.flags import DataType
+from ...graph.operands import Operand, Slot
+from ...graph.steps import Step
+from ..interface import Memory, Task
+
+CACHE_LINE = 64
+MOST_CHUNKS = 64  # of one block of a slot
+LEAST_CHUNK = 2048  # positions: fewer are not worth another thread
+
+
+class TileShape(NamedTuple):
+    """native/kernels/tiles.h explains the terms."""
+
+    fold: int
+    depth: int
+    vectors: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    dtype: DataType
+    lanes: int  # elements in a register
+    block: int  # channels that are stored together
+    tile_shapes: tuple[TileShape, ...]
+    threads: int
+
+    def blocks(self, channels: int) -> int:
+        return -(-channels // self.block)
+
+    def plane(self, positions: int) -> int:
+        """Elements from one block of a slot to the next."""
+        lines = -(-positions * self.block * self.dtype.itemsize // CACHE_LINE)
+        if lines > 16:  # an odd number of lines, so that the blocks of one pixel fall into different cache sets
+            lines += (5 - lines) % 16
+        return lines * CACHE_LINE // self.dtype.itemsize
+
+    def slot_plane(self, slot: Slot) -> int:
+        return self.plane(positions(slot))
+
+    def slot_bytes(self, slot: Slot) -> int:
+        return self.blocks(slot.channels) * self.slot_plane(slot) * self.dtype.itemsize
+
+    def chunk(self, count: int, least: int = LEAST_CHUNK) -> int:
+        """How many of `count` things one item takes. It does not depend on the threads, so neither do sums."""
+        return -(-max(least, -(-count // MOST_CHUNKS)) // self.lanes) * self.lanes
+
+    def zeros(self, count: int) -> Array:
+        """An array that starts on a cache line."""
+        spare = np.zeros(count + CACHE_LINE, self.dtype.storage)
+        return spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][:count]
+
+
+def positions(slot: Slot) -> int:
+    return slot.dims[0] * slot.pixels
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel's name and arguments. An operand, memory or an array is passed as its address, and None as null."""
+
+    kernel: str
+    items: int
+    arguments: Mapping[str, Any]
+    holds: object = None  # arrays whose addresses are only in its tables
+
+
+def launch(kernel: str, items: int, /, **arguments: Any) -> Launch:
+    return Launch(kernel, items, arguments)
+
+
+def address(task: Task, value: Operand | Memory | Array | None) -> int:
+    if value is None:
+        return 0
+    if isinstance(value, np.ndarray):
+        return int(value.ctypes.data)
+    return (value if isinstance(value, Memory) else task[value]).address
+
+
+def indices(*values: Any) -> Array:
+    """A table for a kernel: C++ structs of Index and pointer fields are rows of int64."""
+    return np.ascontiguousarray(values[0] if len(values) == 1 else values, np.int64)
+
+
+def bits(number: float) -> int:
+    """A double, for a table of int64."""
+    return int(np.float64(number).view(np.int64))
+
+
+def count_items(count: int, chunk: int) -> int:
+    return math.ceil(count / chunk)
+
+
+Launches: TypeAlias = Iterator[Launch]
+Rule = TypeVar("Rule", bound=Callable[..., Launches])
+
+RULES: dict[type[Step], Callable[[Any, Task, Machine], Launches]] = {}
+
+
+def lowers(*step_types: type[Step]) -> Callable[[Rule], Rule]:
+    """Register a function that gives the launches of a step."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(step_types, rule))
+        return rule
+
+    return register

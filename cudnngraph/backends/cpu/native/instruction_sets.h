@@ -1,0 +1,20 @@
+// The builds of the kernels, and which of them this processor can run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernel.h"
+
+namespace cg {
+
+struct InstructionSet {
+  std::string name;
+  const KernelSet& float32;
+  const KernelSet& float64;
+};
+
+// Best first.
+std::vector<InstructionSet> usable_instruction_sets();
+
+}  // namespace cg

@@ -1,0 +1,207 @@
+// Direct convolution: all three passes, from tables that Python has worked out (see taps.py).
+#pragma once
+
+#include "finish.h"
+#include "tiles.h"
+
+namespace cg {
+namespace {
+
+// A range of the lattice (sample, depth, row, column), which steps evenly through both x and y.
+struct Box {
+  Index from[4], to[4];
+};
+
+// A box in which every pixel has the same taps inside the input, for one tile's worth of output channels.
+struct Cell {
+  Box box;
+  Index phase;  // an offset in y
+  Index first_tap, last_tap;
+  Index weights;  // the offset that those of the taps count from
+  Index block;    // the first of y
+  Index shape;    // among kTileShapes
+  Index bias;     // where a weight gradient sums dy; negative for nowhere
+};
+
+// A piece of the work that fits the cache: those cells, as far as they lie in the box.
+struct Band {
+  Box box;
+  Index first_cell, last_cell;
+};
+
+// A batch of pixels: a multiple of every tile's, with room to round the last tile up.
+struct Pixels {
+  static constexpr int kMost = 240;
+  Index inputs[kMost + kMostStreams], outputs[kMost];
+  Index count = 0;
+};
+
+struct Lattice {
+  Index x_steps[4], y_steps[4];
+
+  // Calls `flush` on each batch of the pixels that are in both boxes, and that `wanted` accepts by their offset in y.
+  template <class Wanted, class Flush>
+  void walk(const Box& band, const Cell& cell, Wanted wanted, Flush flush) const {
+    Box box;
+    for (int axis = 0; axis < 4; ++axis) {
+      box.from[axis] = larger(band.from[axis], cell.box.from[axis]);
+      box.to[axis] = smaller(band.to[axis], cell.box.to[axis]);
+      if (box.from[axis] >= box.to[axis]) return;
+    }
+    Pixels pixels;
+    const Index x_step = x_steps[3], y_step = y_steps[3];
+    Index count = 0;
+    for (Index n = box.from[0]; n < box.to[0]; ++n) {
+      for (Index d = box.from[1]; d < box.to[1]; ++d) {
+        for (Index row = box.from[2]; row < box.to[2]; ++row) {
+          Index input = n * x_steps[0] + d * x_steps[1] + row * x_steps[2] + box.from[3] * x_step;
+          Index output = n * y_steps[0] + d * y_steps[1] + row * y_steps[2] + box.from[3] * y_step + cell.phase;
+          for (Index left = box.to[3] - box.from[3]; left > 0; --left, input += x_step, output += y_step) {
+            pixels.inputs[count] = input;
+            pixels.outputs[count] = output;
+            count += wanted(output);
+            if (count == Pixels::kMost) {
+              pixels.count = count;
+              flush(pixels);
+              count = 0;
+            }
+          }
+        }
+      }
+    }
+    pixels.count = count;
+    if (count) flush(pixels);
+  }
+
+  // As `walk`, over every pixel, or over those where the one-channel `mask` is nonzero.
+  template <class Flush>
+  void walk_active(const Box& band, const Cell& cell, const Real* mask, Flush flush) const {
+    if (mask) return walk(band, cell, [mask](Index at) { return mask[at] != 0; }, flush);
+    walk(band, cell, [](Index) { return true; }, flush);
+  }
+};
+
+// Forward and data gradient, of convolution and deconvolution. An item is a band.
+struct Gather : Finisher {
+  using Finisher::Finisher;
+  const Real* x = arg("x");
+  const Real* weights = arg("weights");
+  const Lattice* lattice = arg("lattice");
+  const Tap* taps = arg("taps");
+  const Cell* cells = arg("cells");
+  const Band* bands = arg("bands");
+  const Real* mask = arg("mask");           // null, or nonzero at the pixels of y that have anything to sum
+  bool zero_outside = arg("zero_outside");  // or else a sum of 0 is finished there
+
+  void run(Index item) const override {
+    const Band& band = bands[item];
+    for (const Cell* cell = cells + band.first_cell; cell != cells + band.last_cell; ++cell) {
+      lattice->walk_active(band.box, *cell, mask, [&](Pixels& pixels) { compute(*cell, pixels); });
+      if (!mask) continue;
+      lattice->walk(
+          band.box, *cell, [&](Index at) { return mask[at] == 0; }, [&](Pixels& pixels) { skip(*cell, pixels); });
+    }
+  }
+
+  void compute(const Cell& cell, Pixels& pixels) const {
+    constexpr int kRun = 24;  // pixels between finishes: few enough that the stores overlap the next tile
+    const Tiles& tiles = tiles_for(cell.shape);
+    alignas(64) Real sums[kRun * kAccumulators / 4 * kLanes + 2 * kLanes];
+    for (int spare = 0; spare < kMostStreams; ++spare) pixels.inputs[pixels.count + spare] = pixels.inputs[0];
+    for (Index start = 0; start < pixels.count; start += kRun) {
+      const Index count = smaller<Index>(kRun, pixels.count - start);
+      for (Index p = 0; p < count; p += tiles.pixels) {
+        tiles.gather[size_for(count - p, tiles.pixels)](x, pixels.inputs + start + p, taps + cell.first_tap,
+                                                        taps + cell.last_tap, weights + cell.weights,
+                                                        sums + p * tiles.outputs);
+      }
+      for (int first = 0; first < tiles.outputs; first += kBlock) {
+        finish(cell.block + first / kBlock, sums + first, tiles.outputs, tiles.outputs - first, pixels.outputs + start,
+               count);
+      }
+    }
+  }
+
+  void skip(const Cell& cell, const Pixels& pixels) const {
+    const Real nothing[kBlock] = {};
+    for (Index block = cell.block, first = 0; first < tiles_for(cell.shape).outputs; ++block, first += kBlock) {
+      if (zero_outside) {
+        for (Index p = 0; p < pixels.count; ++p) store(y + block * y_plane + pixels.outputs[p], Pack{});
+      } else {
+        finish(block, nothing, 0, kBlock, pixels.outputs, pixels.count);
+      }
+    }
+  }
+};
+
+// One item of a weight gradient: those bands, summed into `count` elements of one packed copy that it alone writes.
+struct Share {
+  Index first_band, last_band;
+  Real* packed;
+  Index start, count;
+};
+
+// Weight and bias gradients, in the packed order of the forward pass.
+struct Correlate : Kernel {
+  using Kernel::Kernel;
+  const Real* x = arg("x");
+  const Real* dy = arg("dy");
+  Index dy_plane = arg("dy_plane");
+  const Lattice* lattice = arg("lattice");
+  const Tap* taps = arg("taps");
+  const Cell* cells = arg("cells");
+  const Band* bands = arg("bands");
+  const Share* shares = arg("shares");
+  const Real* mask = arg("mask");
+
+  void run(Index item) const override {
+    const Share& share = shares[item];
+    __builtin_memset(share.packed + share.start, 0, share.count * sizeof(Real));
+    for (const Band* band = bands + share.first_band; band != bands + share.last_band; ++band) {
+      for (const Cell* cell = cells + band->first_cell; cell != cells + band->last_cell; ++cell) {
+        lattice->walk_active(band->box, *cell, mask, [&](Pixels& pixels) { add(*cell, pixels, share.packed); });
+      }
+    }
+  }
+
+  void add(const Cell& cell, const Pixels& pixels, Real* packed) const {
+    const Tiles& tiles = tiles_for(cell.shape);
+    const Real* gradients = dy + cell.block * dy_plane;
+    const PixelSpan span = {pixels.inputs, pixels.outputs, pixels.count};
+    for (Index tap = cell.first_tap; tap < cell.last_tap; tap += tiles.taps) {
+      const int count = smaller<Index>(tiles.taps, cell.last_tap - tap);
+      tiles.correlate[size_for(count, tiles.taps)](x, gradients, dy_plane, span, taps + tap, count,
+                                                   packed + cell.weights);
+    }
+    for (int first = 0; cell.bias >= 0 && first < tiles.outputs; first += kBlock) {
+      const Real* block = gradients + first / kBlock * dy_plane;
+      Pack sum = {};
+      for (Index p = 0; p < pixels.count; ++p) sum += load<Pack>(block + pixels.outputs[p]);
+      store(packed + cell.bias + first, load<Pack>(packed + cell.bias + first) + sum);
+    }
+  }
+};
+
+// Marks the pixels within reach of an active one. Offsets may wrap round a row, which only marks a few more.
+struct SpreadMask : Kernel {
+  using Kernel::Kernel;
+  const Real* mask = arg("mask");
+  Real* reached = arg("reached");
+  const Index* offsets = arg("offsets");
+  Index offset_count = arg("offset_count");
+  Index positions = arg("positions");
+  Index chunk = arg("chunk");
+
+  void run(Index item) const override {
+    const Index begin = item * chunk, end = smaller(begin + chunk, positions);
+    for (Index p = begin; p < end; ++p) reached[p * kBlock] = 0;
+    for (const Index* offset = offsets; offset != offsets + offset_count; ++offset) {
+      for (Index p = larger(begin, -*offset); p < smaller(end, positions - *offset); ++p) {
+        reached[p * kBlock] += mask[(p + *offset) * kBlock] != 0;
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace cg

@@ -1,0 +1,58 @@
+// The loop that most kernels share: over the positions of each block of a slot.
+#pragma once
+
+#include "vector_math.h"
+
+namespace cg {
+namespace {
+
+// An item is one chunk of the positions of one block.
+struct PlaneKernel : Kernel {
+  using Kernel::Kernel;
+  Index channels = arg("channels");
+  Index pixels = arg("pixels");        // of a sample
+  Index positions = arg("positions");  // of the batch
+  Index plane = arg("plane");          // elements from one block to the next
+  Index chunk = arg("chunk");
+  Index blocks = (channels + kBlock - 1) / kBlock, chunks = (positions + chunk - 1) / chunk;
+
+  struct Span {
+    Index block, part;  // the part counts chunks
+    Index begin, end;   // positions
+  };
+
+  virtual void run(const Span& span) const = 0;
+
+  // Chunks are outermost, so that a thread keeps to the samples that it had in the convolutions.
+  void run(Index item) const final {
+    const Index part = item / blocks;
+    run(Span{item % blocks, part, part * chunk, smaller(part * chunk + chunk, positions)});
+  }
+
+  // Calls `visit` with the offset of each Pack.
+  template <class Visit>
+  void each(const Span& span, Visit visit) const {
+    const Index end = span.block * plane + span.end * kBlock;
+    for (Index at = span.block * plane + span.begin * kBlock; at < end; at += kBlock) visit(at);
+  }
+
+  // Calls `visit(sample, first pixel, count, offset)` for the part of the span in each sample.
+  template <class Visit>
+  void each_sample(const Span& span, Visit visit) const {
+    Index sample = span.begin / pixels, pixel = span.begin % pixels;
+    for (Index position = span.begin; position < span.end; ++sample, pixel = 0) {
+      const Index count = smaller(pixels - pixel, span.end - position);
+      visit(sample, pixel, count, span.block * plane + position * kBlock);
+      position += count;
+    }
+  }
+
+  int lanes_of(Index block) const { return smaller<Index>(kBlock, channels - block * kBlock); }
+
+  Pack per_channel(const Real* values, Index block, Real otherwise = 0) const {
+    return values ? load_some<Pack>(values + block * kBlock, lanes_of(block)) : splat<Pack>(otherwise);
+  }
+};
+
+}  // namespace
+}  // namespace cg

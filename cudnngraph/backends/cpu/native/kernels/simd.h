@@ -1,0 +1,177 @@
+// Vectors as wide as the instruction set that this is compiled for, through the GCC and Clang extensions.
+#pragma once
+
+#include <utility>
+
+#if defined(__AVX__)
+#include <immintrin.h>
+#endif
+
+#include "../../../kernels/scalar.h"
+#include "../kernel.h"
+
+#define CG_UNROLL _Pragma("GCC unroll 32")
+
+namespace cg {
+namespace {
+
+using Real = CG_REAL;
+constexpr bool kIsFloat = sizeof(Real) == 4;
+
+#if defined(CG_VECTOR_BYTES)  // to check the widest kernels on a processor that lacks them
+constexpr int kVectorBytes = CG_VECTOR_BYTES, kRegisters = 32;
+#elif defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX__)
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+
+constexpr int kLanes = kVectorBytes / sizeof(Real);
+
+// A slot is stored as (channels / kBlock, batch * pixels, kBlock): a plane of positions for each block. Spare lanes
+// of the last block hold finite values. Blocks stop at 8, the width of a narrow branch.
+constexpr int kBlock = kLanes < 8 ? kLanes : 8;
+
+typedef Real Wide __attribute__((vector_size(kVectorBytes)));
+typedef Real Pack __attribute__((vector_size(kBlock * sizeof(Real))));  // the channels of one block at one position
+typedef double PackSum __attribute__((vector_size(kBlock * sizeof(double))));
+
+template <class V>
+constexpr int kWidth = sizeof(V) / sizeof(Real);
+template <class V>
+using Lanes = std::make_integer_sequence<int, kWidth<V>>;
+template <class V>
+using MaskOf = decltype(V{} < V{});
+
+template <class T>
+CG_INLINE constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+CG_INLINE constexpr T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+CG_INLINE V load(const Real* from) {
+  typedef V Unaligned __attribute__((aligned(sizeof(Real)), may_alias));
+  return *reinterpret_cast<const Unaligned*>(from);
+}
+
+template <class V>
+CG_INLINE void store(Real* to, V v) {
+  typedef V Unaligned __attribute__((aligned(sizeof(Real))));
+  *reinterpret_cast<Unaligned*>(to) = v;
+}
+
+// The first `count` lanes, and zeros. Touches no other memory.
+template <class V>
+CG_INLINE V load_some(const Real* from, Index count) {
+  if (count >= kWidth<V>) return load<V>(from);
+  V v = {};
+  for (int lane = 0; lane < count; ++lane) v[lane] = from[lane];
+  return v;
+}
+
+template <class V>
+CG_INLINE void store_some(Real* to, V v, Index count) {
+  if (count >= kWidth<V>) return store(to, v);
+  for (int lane = 0; lane < count; ++lane) to[lane] = v[lane];
+}
+
+template <class V>
+CG_INLINE V splat(Real x) {
+  return x - V{};
+}
+
+template <class V>
+CG_INLINE MaskOf<V> first_lanes(Index count) {
+  V numbers;
+  CG_UNROLL for (int lane = 0; lane < kWidth<V>; ++lane) numbers[lane] = lane;
+  return numbers < Real(count);
+}
+
+template <class V>
+CG_INLINE double lane_sum(V v) {
+  double sum = 0;
+  CG_UNROLL for (unsigned lane = 0; lane < sizeof(v) / sizeof(v[0]); ++lane) sum += v[lane];
+  return sum;
+}
+
+CG_INLINE PackSum widened(Pack v) { return __builtin_convertvector(v, PackSum); }
+CG_INLINE Pack narrowed(PackSum v) { return __builtin_convertvector(v, Pack); }
+
+// Lane i of the result is lane kFrom[i] of a and b laid end to end.
+template <int... kFrom, class V>
+CG_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, kFrom...);
+#else
+  return __builtin_shuffle(a, b, MaskOf<V>{kFrom...});
+#endif
+}
+
+// The sums of neighbouring lanes: those of a, then those of b.
+template <class V, int... kLane>
+CG_INLINE V pair_sums(V a, V b, std::integer_sequence<int, kLane...>) {
+  return shuffle<2 * kLane...>(a, b) + shuffle<2 * kLane + 1 ...>(a, b);
+}
+
+// The lanes of a and b in turn, from their first or second halves.
+template <int kHalf, class V, int... kLane>
+CG_INLINE V interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
+  return shuffle<kHalf * kWidth<V> / 2 + kLane / 2 + kLane % 2 * kWidth<V>...>(a, b);
+}
+
+CG_INLINE void transpose(Pack (&rows)[kBlock]) {
+  CG_UNROLL for (int round = 1; round < kBlock; round *= 2) {
+    Pack mixed[kBlock];
+    CG_UNROLL for (int row = 0; row < kBlock / 2; ++row) {
+      mixed[2 * row] = interleaved<0>(rows[row], rows[row + kBlock / 2], Lanes<Pack>{});
+      mixed[2 * row + 1] = interleaved<1>(rows[row], rows[row + kBlock / 2], Lanes<Pack>{});
+    }
+    CG_UNROLL for (int row = 0; row < kBlock; ++row) rows[row] = mixed[row];
+  }
+}
+
+// a b a b a b ...: `kCount` values over and over. Compilers do not find the one-load forms by themselves.
+template <int kCount, int... kLane>
+CG_INLINE Wide cycled(const Real* from, std::integer_sequence<int, kLane...>) {
+  constexpr int kBytes = kCount * sizeof(Real);
+  if constexpr (kCount == kLanes) {
+    return load<Wide>(from);
+  } else if constexpr (kCount == 2 && kIsFloat) {
+    typedef double Pairs __attribute__((vector_size(kVectorBytes)));
+    double pair;
+    __builtin_memcpy(&pair, from, sizeof(pair));
+    Pairs pairs;
+    CG_UNROLL for (int lane = 0; lane < kLanes / 2; ++lane) pairs[lane] = pair;
+    return (Wide)pairs;
+#if defined(__AVX512F__)
+  } else if constexpr (kBytes == 16) {
+    return (Wide)_mm512_maskz_broadcast_f32x4(-1, _mm_loadu_ps((const float*)from));
+  } else if constexpr (kBytes == 32) {
+    return (Wide)_mm512_maskz_broadcast_f32x8(-1, _mm256_loadu_ps((const float*)from));
+#elif defined(__AVX__) && !defined(CG_VECTOR_BYTES)
+  } else if constexpr (kBytes == 16) {
+    return (Wide)_mm256_broadcast_ps((const __m128*)from);
+#endif
+  } else {
+    static_cast<void>(kBytes);
+    return Wide{from[kLane % kCount]...};
+  }
+}
+
+// a a b b c c ...: each of kLanes / kTimes values `kTimes` over.
+template <int kTimes, int... kLane>
+CG_INLINE Wide stretched(const Real* from, std::integer_sequence<int, kLane...> lanes) {
+  const Wide values = cycled<kLanes / kTimes>(from, lanes);
+  return shuffle<kLane / kTimes...>(values, values);
+}
+
+}  // namespace
+}  // namespace cg

@@ -1,0 +1,79 @@
+// The functions that the shared per-element headers call, for vectors; then those headers.
+// float32 is approximated to about one rounding error. float64 goes to the C library lane by lane.
+#pragma once
+
+#include "simd.h"
+
+namespace cg {
+namespace {
+
+template <class V, class Function>
+CG_INLINE V each_lane(V x, Function function) {
+  CG_UNROLL for (int lane = 0; lane < kWidth<V>; ++lane) x[lane] = function(x[lane]);
+  return x;
+}
+
+// e^x = power * (1 + rest), with `power` a power of two. NaN comes out in `rest`.
+template <class V>
+CG_INLINE void split_exp(V x, V& power, V& rest) {
+  constexpr Real kRounder = 12582912;     // 1.5 * 2^23: adding it leaves the nearest integer in the low bits
+  x = x < Real(-88) ? splat<V>(-88) : x;  // where `power` has become 0
+  x = x > Real(88) ? splat<V>(88) : x;
+  const V shifted = x * Real(1.4426950408889634) + kRounder, n = shifted - kRounder;
+  const V r = x - n * Real(0.693359375) + n * Real(2.1219444005469058e-4);  // ln 2, in an exact and a small part
+  power = (V)((((MaskOf<V>)shifted + 127) & 255) << 23);
+  rest = V{};
+  CG_UNROLL for (int factorial = 5040, term = 7; term > 0; factorial /= term--) rest = (rest + Real(1) / factorial) * r;
+}
+
+template <class V>
+CG_INLINE V exp_of(V x) {
+  if constexpr (!kIsFloat) return each_lane(x, [](Real each) { return cg::exp_of(each); });
+  V power, rest;
+  split_exp(x, power, rest);
+  return power + power * rest;
+}
+
+template <class V>
+CG_INLINE V expm1_of(V x) {
+  if constexpr (!kIsFloat) return each_lane(x, [](Real each) { return cg::expm1_of(each); });
+  V power, rest;
+  split_exp(x, power, rest);
+  return power * rest + (power - 1);
+}
+
+template <class V>
+CG_INLINE V tanh_of(V x) {
+  if constexpr (!kIsFloat) return each_lane(x, [](Real each) { return cg::tanh_of(each); });
+  const V grown = expm1_of(x + x);
+  return grown / (grown + 2);
+}
+
+// For x from 0 to 1, which is all that the losses need: twice the series of atanh(x / (2 + x)).
+template <class V>
+CG_INLINE V log1p_of(V x) {
+  if constexpr (!kIsFloat) return each_lane(x, [](Real each) { return cg::log1p_of(each); });
+  const V s = x / (x + 2);
+  V series = {};
+  CG_UNROLL for (int odd = 15; odd > 0; odd -= 2) series = series * (s * s) + Real(2) / odd;
+  return series * s;
+}
+
+template <class V>
+CG_INLINE V log_of(V x) {
+  return each_lane(x, [](Real each) { return cg::log_of(each); });
+}
+
+template <class V>
+CG_INLINE V sqrt_of(V x) {
+  return each_lane(x, [](Real each) { return cg::sqrt_of(each); });
+}
+
+}  // namespace
+}  // namespace cg
+
+#include "../../../kernels/activation.h"
+#include "../../../kernels/loss.h"
+#include "../../../kernels/random.h"
+#include "../../../kernels/sampling.h"
+#include "../../../kernels/update.h"

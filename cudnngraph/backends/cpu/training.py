@@ -1,0 +1,85 @@
+"""Losses and optimizers."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from ...graph import steps
+from ...graph.losses import BUILTIN_LOSSES, CrossEntropy, Huber
+from ..interface import Task
+from .machine import Launches, Machine, address, count_items, indices, launch, lowers
+from .planes import strides
+
+STRETCH = 8192  # elements of a parameter that one item updates
+NO_LABEL = -1  # out of range, so ignored anyway
+
+
+@lowers(steps.Loss)
+def _loss(step: steps.Loss, task: Task, machine: Machine) -> Launches:
+    loss, y = step.loss, step.y
+    classes = loss if isinstance(loss, CrossEntropy) else None
+    labels = step.target if loss.takes_labels else None
+    if classes or step.pixel_weights:
+        channels, pixels = y.dims[1], math.prod(y.dims[2:])
+        layouts = strides(y), strides(dataclasses.replace(y, dims=(y.dims[0], 1, *y.dims[2:])))
+    else:  # every element counts alike, so they are one long row
+        channels, pixels, layouts = 1, y.size, ((0, 0, 1), (0, 0, 1))
+    count = y.size // channels
+    chunk = machine.chunk(count, least=max(1, 4096 // channels))
+    items = count_items(count, chunk)
+    shared: dict[str, Any] = {
+        "kind": list(BUILTIN_LOSSES).index(loss.name),
+        "channels": channels,
+        "pixels": pixels,
+        "positions": count,
+        "chunk": chunk,
+        "strides": indices(layouts[0]),
+        "pixel_strides": indices(layouts[1]),
+        "labels": labels,
+        "pixel_weights": step.pixel_weights,
+        "class_weights": np.array(classes.weights, machine.dtype.storage) if classes and classes.weights else None,
+        "ignore": classes.ignore if classes and classes.ignore is not None else NO_LABEL,
+        "weight_sums": np.zeros(items),
+        "value_sums": np.zeros(items),
+    }
+    if labels or step.pixel_weights:
+        yield launch("LossWeights", items, **shared)
+    delta = loss.delta if isinstance(loss, Huber) else 0.0
+    yield launch("LossTerms", items, y=y, target=step.target, dy=step.dy, delta=delta, **shared)
+    yield launch("LossMean", 1, result=step.result, total=step.total, accumulate=step.accumulate, **shared)
+
+
+@lowers(steps.Update)
+def _update(step: steps.Update, task: Task, machine: Machine) -> Launches:
+    rows = []
+    for each in step.parameters:
+        arrays = (each.value, each.grad, *each.moments, None, None)[:4]
+        for start in range(0, each.value.size, STRETCH):
+            starts = (address(task, array) + start * machine.dtype.itemsize if array else 0 for array in arrays)
+            rows.append((*starts, address(task, each.updates), min(STRETCH, each.value.size - start), each.decays))
+    stretches, squares = indices(rows), np.zeros(len(rows) if step.rule.clip_norm else 0)
+    if step.rule.clip_norm:
+        yield launch("GradientNorm", len(rows), stretches=stretches, squares=squares)
+    yield launch(
+        "Update",
+        len(rows),
+        stretches=stretches,
+        squares=squares,
+        square_count=len(squares),
+        rate=step.rate,
+        guard=step.guard,
+        clear_gradients=step.clear_gradients,
+        **vars(step.rule),
+    )
+    statistics = [(address(task, running), address(task, good), running.size) for running, good in step.statistics]
+    yield launch(
+        "CloseUpdate",
+        1,
+        guard=step.guard,
+        counters=indices([address(task, each.updates) for each in step.parameters]),
+        counter_count=len(step.parameters),
+        statistics=indices(statistics),
+        statistic_count=len(statistics),
+    )
