@@ -180,6 +180,7 @@ CONVOLUTIONS = [
     Case("like_adds_a_row", (2, 3, 10, 11), there_and_back(3, 1)),
     Case("like_drops_a_row", (2, 3, 9, 12), there_and_back(3, 1, kernel=4)),
     Case("like_adds_an_unreached_row", IMAGE, there_and_back(2, 0)),
+    Case("like_same", (2, 3, 9, 12), there_and_back(3, "same")),
     Case("dense", IMAGE, layer("dense", 5)),
     Case("dense_twice", FLAT, chain(("dense", 19), ("activation",), ("dense", 3, {"bias": False}))),
     Case("called_twice", IMAGE, called_twice),
