@@ -2,6 +2,7 @@
 
 import pytest
 
+import cudnngraph as cg
 from cudnngraph.backends import cuda
 from tests import simulated_gpu
 
@@ -71,3 +72,15 @@ def cache_folder(tmp_path_factory, monkeypatch, request):
     folder = tmp_path_factory.getbasetemp() / "caches" / str(id(request.node))
     monkeypatch.setenv("CUDNNGRAPH_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def b(device):
+    """A Builder on each back end, without TF32, so that one bound serves them all."""
+    return cg.Builder(device, seed=0, math="strict")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """Imported only when a `peer` test runs."""
+    return pytest.importorskip("torch")
