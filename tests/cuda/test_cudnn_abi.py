@@ -13,9 +13,7 @@ from tests.simulated_gpu import needs_simulator
 pytestmark = [pytest.mark.simulated_gpu, needs_simulator]
 
 # The runtime wheel's own header needs files that only the full toolkit has.
-RUNTIME_API = (
-    "#pragma once\n#include <stddef.h>\nusing cudaStream_t = struct S*;\nusing cudaGraph_t = struct G*;\n"
-)
+RUNTIME_API = "#pragma once\n#include <stddef.h>\nusing cudaStream_t = struct S*;\nusing cudaGraph_t = struct G*;\n"
 
 
 @pytest.fixture
@@ -89,7 +87,5 @@ def test_signatures(refuted):
 
 def test_attribute_elements(refuted):
     assert set(abi.ELEMENT_TYPES) == set(abi.AttributeType)
-    claims = [
-        claim for c_type in abi.ELEMENT_TYPES.values() for claim in carried_by(c_type, abi.ctype(c_type))
-    ]
+    claims = [claim for c_type in abi.ELEMENT_TYPES.values() for claim in carried_by(c_type, abi.ctype(c_type))]
     assert refuted(claims) == ""

@@ -103,9 +103,7 @@ class Array:
         return flat[self._offsets]
 
     def assert_near(self, expected):
-        assert np.linalg.norm(self.read() - expected) <= TOLERANCE[self.layout.dtype] * np.linalg.norm(
-            expected
-        )
+        assert np.linalg.norm(self.read() - expected) <= TOLERANCE[self.layout.dtype] * np.linalg.norm(expected)
 
 
 class Case:
@@ -126,9 +124,7 @@ class Case:
         return legacy.Convolution(self.rig.handle, *self.layouts, self.window)
 
     def graph(self, direction=Pass.FORWARD, **scalars):
-        return plans.OperationGraph(
-            self.rig.handle, [Convolve(direction, *self.tensors, self.window, **scalars)]
-        )
+        return plans.OperationGraph(self.rig.handle, [Convolve(direction, *self.tensors, self.window, **scalars)])
 
 
 def first_plan(graph, accept=lambda config: True, with_workspace=False):
@@ -279,9 +275,7 @@ def test_what_cudnn_would_accept_is_refused(rig):
         huge = LAST(FLOAT, (1024, 8, 512, 512))
         legacy.Convolution(rig.handle, huge, w, huge, SAME)
     with pytest.raises(ArgumentError, match="share a UID"):
-        plans.OperationGraph(
-            rig.handle, [Convolve(Pass.FORWARD, Tensor(1, x), Tensor(1, w), Tensor(2, y), SAME)]
-        )
+        plans.OperationGraph(rig.handle, [Convolve(Pass.FORWARD, Tensor(1, x), Tensor(1, w), Tensor(2, y), SAME)])
 
 
 def test_an_error_carries_cudnns_reason(rig):
@@ -396,9 +390,7 @@ def test_fused_data_gradient(rig):
         Convolve(Pass.BACKWARD_DATA, convolved, w, dy, SAME),
         ActivationGradient(Activation(PointwiseMode.RELU_FWD, slope=0.1), x, convolved, dx),
     ]
-    run_plan(
-        rig, first_plan(plans.OperationGraph(rig.handle, operations)), case.addresses | {x: before.address}
-    )
+    run_plan(rig, first_plan(plans.OperationGraph(rig.handle, operations)), case.addresses | {x: before.address})
     case.x.assert_near(case.expected(Pass.BACKWARD_DATA) * np.where(before.values > 0, 1, 0.1))
 
 

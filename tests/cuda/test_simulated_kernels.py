@@ -119,9 +119,7 @@ def test_narrow_floats_round_as_numpy_does(rig):
     np.testing.assert_array_equal(rig.get(half, data.size, np.float16), data.astype(np.float16))
     np.testing.assert_array_equal(from_half, data.astype(np.float16))
     np.testing.assert_array_equal(from_brain, numerics.round_to(data, "BFLOAT16"))
-    np.testing.assert_array_equal(
-        numerics.decode(rig.get(brain, data.size, np.uint16), "BFLOAT16"), from_brain
-    )
+    np.testing.assert_array_equal(numerics.decode(rig.get(brain, data.size, np.uint16), "BFLOAT16"), from_brain)
 
 
 def test_capture_freezes_arguments_and_keeps_the_module(rig):

@@ -28,6 +28,7 @@ Memory
 
 Streams
     Nothing runs until a synchronisation needs it, and then in the least helpful order that events allow.
+    An event that is polled has been reached if a graph was launched after it (see `keeps_up`).
     Pinned memory is read when the copy runs. Pageable memory is read at the call, and a copy into it
     synchronises. Freeing does not synchronise. A capture stays on one stream: forks are not simulated.
 
@@ -60,7 +61,7 @@ import pytest
 
 from cudnngraph.backends.cuda.nvidia import loading
 from cudnngraph.core.errors import DeviceError
-from tests.simulated_gpu.compiler import Nvrtc
+from tests.simulated_gpu.compiler import CUBINS, Nvrtc
 from tests.simulated_gpu.cudnn import Cudnn
 from tests.simulated_gpu.driver import Driver
 from tests.simulated_gpu.state import Algorithm, SimulatedGpu, Violation
@@ -113,7 +114,10 @@ def simulate(**knobs) -> Iterator[SimulatedGpu]:
     driver = loading.Library("CUDA driver", "simulated", (loading.bindings().version[0], 0), machine)
     nvrtc = dataclasses.replace(real_nvrtc, api=Nvrtc(real_nvrtc.api))
     cudnn = dataclasses.replace(real_cudnn, api=Cudnn(machine, real_cudnn.api, real_cudnn.path))
-    with mock.patch.multiple(loading, driver=lambda: driver, nvrtc=lambda: nvrtc, cudnn=lambda: cudnn):
+    with (
+        mock.patch.multiple(loading, driver=lambda: driver, nvrtc=lambda: nvrtc, cudnn=lambda: cudnn),
+        mock.patch("cudnngraph.backends.cuda.compiler.cubin_folder", lambda: CUBINS),
+    ):
         yield gpu
         machine.finish()
     if gpu.violations:

@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.simulated_gpu.state import require
 
 _CACHE = Path(__file__).parents[2] / "build" / "simulated_gpu"
+CUBINS = _CACHE / "cubins"  # the back end's cache, which must not outlive the notes kept here
 _SHIM = Path(__file__).parent / "shim"
 _GXX = ["g++", "-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-fvisibility=hidden", "-fno-gnu-unique"]
 _KERNEL_FLAGS = [
@@ -110,9 +111,7 @@ def build_for_host(cubin: bytes, kernels: list[str]) -> tuple[ctypes.CDLL, int]:
     source, options = json.loads(_recipe_path(cubin).read_text())
     sm = int(re.search(r"architecture=sm_(\d+)", " ".join(options))[1])
     folders = _include_folders(options)
-    unit = "\n".join(
-        ['#include "cuda_shim.h"', "#line 1", source, *(f"SIM_EXPORT({name})" for name in kernels)]
-    )
+    unit = "\n".join(['#include "cuda_shim.h"', "#line 1", source, *(f"SIM_EXPORT({name})" for name in kernels)])
     flags = [*_KERNEL_FLAGS, f"-DSIM_ARCH={sm}0", *(option for option in options if option.startswith("-D"))]
     return _build(unit, flags, folders), sm
 
@@ -130,8 +129,6 @@ def _build(unit: str, flags: list[str], folders: list[Path]) -> ctypes.CDLL:
             output = Path(scratch, "library.so")
             command = [*_GXX, *flags, *(f"-I{folder}" for folder in folders), "-xc++", "-", "-o", output]
             result = subprocess.run(command, input=unit, capture_output=True, text=True)
-            require(
-                result.returncode == 0, f"g++ refuses the source; does shim/ lack something?\n{result.stderr}"
-            )
+            require(result.returncode == 0, f"g++ refuses the source; does shim/ lack something?\n{result.stderr}")
             _store(path, output.read_bytes())
     return ctypes.PyDLL(str(path))  # holding the GIL keeps two kernels from sharing the fibres

@@ -323,14 +323,10 @@ class Driver:
 
     def _memset(self, destination, pattern, count, stream):
         stream, nbytes = self.local(stream, Stream), count * pattern.itemsize
-        allocation = self.memory.claim(
-            "the destination", destination, nbytes, stream.device, pattern.itemsize
-        )
+        allocation = self.memory.claim("the destination", destination, nbytes, stream.device, pattern.itemsize)
         items = host_bytes(destination, nbytes).view(pattern.dtype)
         seconds = _LAUNCH_SECONDS + nbytes / _DEVICE_BYTES_PER_SECOND
-        self.submit(
-            stream, "memsets", Work(f"memset {nbytes}", lambda: items.fill(pattern), seconds, [allocation])
-        )
+        self.submit(stream, "memsets", Work(f"memset {nbytes}", lambda: items.fill(pattern), seconds, [allocation]))
 
     # Streams and events.
 
@@ -382,6 +378,17 @@ class Driver:
         self.synchronize([event.mark] if event.mark else [])
 
     @entry_point
+    def cuEventQuery(self, event):
+        event = self.lookup(event, Event)
+        self.forbid_in_capture()
+        require(not event.capture, "the event was last recorded in a capture")
+        mark = event.mark
+        if mark and mark.clock is None:
+            if not self.gpu.keeps_up or mark.position > mark.stream.before_last_graph:
+                raise _Failure("NOT_READY")
+            self._reach([mark])
+
+    @entry_point
     def cuEventElapsedTime(self, start, end):
         start, end = self.local(start, Event), self.local(end, Event)
         for event in (start, end):
@@ -416,9 +423,7 @@ class Driver:
         function, stream = self.local(function, Function), self.local(stream, Stream)
         grid, block, limits = (gx, gy, gz), (bx, by, bz), self.gpu.properties
         for shape, most in ((grid, limits["maxGridSize"]), (block, limits["maxBlockSize"])):
-            require(
-                all(1 <= n <= m for n, m in zip(shape, most, strict=True)), f"{shape} is not within {most}"
-            )
+            require(all(1 <= n <= m for n, m in zip(shape, most, strict=True)), f"{shape} is not within {most}")
         require(math.prod(block) <= limits["maxThreadsPerBlock"], f"a block of {block} is too large")
         require(not shared_bytes and not extra, "dynamic shared memory and `extra` are not simulated")
         arguments = [
@@ -433,9 +438,7 @@ class Driver:
                 allocation.check_guards(function.label)
 
         seconds = _LAUNCH_SECONDS + 16 * math.prod(grid + block) / _DEVICE_BYTES_PER_SECOND
-        self.submit(
-            stream, "kernel_launches", Work(function.label, run, seconds, [function.module, *allocations])
-        )
+        self.submit(stream, "kernel_launches", Work(function.label, run, seconds, [function.module, *allocations]))
 
     # Graphs.
 
@@ -475,5 +478,6 @@ class Driver:
         for node in graph.nodes:
             node.check_alive()
         self.gpu.count("graph_launches", "graph")
+        stream.before_last_graph = stream.end.position
         for node in graph.nodes:
             stream.enqueue(node)

@@ -92,13 +92,9 @@ class GraphCalls:
         require(plan and plan.device == stream.device, "the plan was not built with a handle of this device")
         require(pack.finalized and pack.pack, "the variant pack is not finalized")
         uids, pointers = pack.pack[_PACK_UIDS], pack.pack[_PACK_POINTERS]
-        require(
-            len(set(uids)) == len(uids) == len(pointers), "the variant pack needs one pointer for each UID"
-        )
+        require(len(set(uids)) == len(uids) == len(pointers), "the variant pack needs one pointer for each UID")
         operands = Operands(self._driver.memory, stream.device)
-        bound = plan.bind(
-            operands, dict(zip(uids, pointers, strict=True)), *pack.pack.get(_PACK_WORKSPACE, [0])
-        )
+        bound = plan.bind(operands, dict(zip(uids, pointers, strict=True)), *pack.pack.get(_PACK_WORKSPACE, [0]))
         gpu, algorithm = self._gpu, plan.algorithm
         if gpu.fails(algorithm):
             raise Failure(EXECUTION_FAILED, f"{algorithm.name} was made to fail")

@@ -66,9 +66,7 @@ class Function(Resource):
         require(len(arguments) == expected, f"{self.label} takes {expected} arguments, not {len(arguments)}")
         require(sum(map(ctypes.sizeof, arguments)) <= _MOST_PARAMETER_BYTES, "the arguments are too large")
         allocations = []
-        for index, (argument, (kind, size, alignment)) in enumerate(
-            zip(arguments, self._parameters, strict=True)
-        ):
+        for index, (argument, (kind, size, alignment)) in enumerate(zip(arguments, self._parameters, strict=True)):
             what = f"argument {index} of {self.label}"
             given = f"{_kind_of(argument)} of {ctypes.sizeof(argument)} bytes"
             # A struct may wrap one scalar, as __half does.
@@ -78,9 +76,7 @@ class Function(Resource):
                 allocations.append(self._claim(what, argument.value, alignment, memory))
             elif kind == "a struct":  # its fields are unknown, but no other word looks like an address
                 words = np.frombuffer(bytes(argument), np.uint64, size // 8).tolist()
-                allocations += [
-                    self._claim(what, word, 1, memory) for word in words if memory.containing(word)
-                ]
+                allocations += [self._claim(what, word, 1, memory) for word in words if memory.containing(word)]
         return list(dict.fromkeys(allocations))
 
     def _claim(self, what: str, address: int, alignment: int, memory: Memory) -> Allocation:

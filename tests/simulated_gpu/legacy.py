@@ -150,9 +150,7 @@ class LegacyCalls:
     def _workspace_size(self, direction, handle, first, second, window, result, index, size):
         self._driver.local(handle, Handle)
         problem = Problem(self._real, direction, first, second, window, result)
-        ctypes.c_size_t.from_address(size).value = problem.workspace_bytes(
-            problem.script(index), problem.math
-        )
+        ctypes.c_size_t.from_address(size).value = problem.workspace_bytes(problem.script(index), problem.math)
 
     def _find(self, direction, handle, first, a, second, b, window, result, c, *rest):
         *ranking, workspace, workspace_bytes = rest
@@ -224,12 +222,8 @@ class LegacyCalls:
         problem = Problem(self._real, direction, first, second, window, result)
         script = problem.script(index)
         needed = problem.workspace_bytes(script, problem.math)
-        require(
-            workspace_bytes >= needed, f"{script.name} needs a workspace of {needed}, not {workspace_bytes}"
-        )
-        operands, (*inputs, output) = self._operands(
-            problem, stream.device, (a, b, c), workspace, workspace_bytes
-        )
+        require(workspace_bytes >= needed, f"{script.name} needs a workspace of {needed}, not {workspace_bytes}")
+        operands, (*inputs, output) = self._operands(problem, stream.device, (a, b, c), workspace, workspace_bytes)
         scalar = ctypes.c_double if problem.dtype == "DOUBLE" else ctypes.c_float
         alpha, beta = (scalar.from_address(address).value for address in (alpha, beta))
         algorithm = problem.algorithm(script)
@@ -249,7 +243,5 @@ class LegacyCalls:
 
         self._gpu.algorithms.append(algorithm)
         uses = [self._driver.lookup(handle, Handle), *operands.allocations]
-        work = Work(
-            f"cudnn {direction} {script.name}", run, self._seconds(problem, script, problem.math), uses
-        )
+        work = Work(f"cudnn {direction} {script.name}", run, self._seconds(problem, script, problem.math), uses)
         self._driver.submit(stream, "cudnn_executions", work)

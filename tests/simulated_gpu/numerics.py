@@ -69,9 +69,7 @@ class Convolution:
         padded, filters, rows = self._pad(np.zeros(self.x)), self._by_group(w), self._rows(self._grouped(dy))
         for tap, seen in self._taps():
             padded[seen] += (rows @ filters[tap]).reshape(padded[seen].shape)
-        inside = (
-            slice(before, before + size) for before, size in zip(self.pad_before, self.x[2:], strict=True)
-        )
+        inside = (slice(before, before + size) for before, size in zip(self.pad_before, self.x[2:], strict=True))
         return self._channels_first(padded[:, :, *inside])
 
     def backward_filter(self, x: np.ndarray, dy: np.ndarray) -> np.ndarray:

@@ -32,9 +32,7 @@ class Tensor:
 
     def view(self, address: int) -> np.ndarray:
         strides = [stride * self.itemsize for stride in self.strides]
-        return np.ndarray(
-            self.dims, numerics.STORAGE[self.dtype], host_bytes(address, self.nbytes), 0, strides
-        )
+        return np.ndarray(self.dims, numerics.STORAGE[self.dtype], host_bytes(address, self.nbytes), 0, strides)
 
 
 @dataclass
@@ -80,9 +78,7 @@ class Operands:
         """Call this after every `tensor`."""
         if nbytes:
             name = "the workspace"
-            self.allocations.append(
-                self._memory.claim(name, address, nbytes, self._device, _WORKSPACE_ALIGNMENT)
-            )
+            self.allocations.append(self._memory.claim(name, address, nbytes, self._device, _WORKSPACE_ALIGNMENT))
             self._workspace = host_bytes(address, nbytes)
             for operand in self._tensors:
                 operand.require_apart_from(Operand(name, "", self._workspace))

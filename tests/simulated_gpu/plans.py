@@ -78,14 +78,10 @@ class Plan(Resource):
         *inputs, output = (int(settings[key]) for key in flow)
         return Node(settings, inputs, output, direction, conv)
 
-    def bind(
-        self, operands: Operands, addresses: dict[int, int], workspace: int | None
-    ) -> dict[int, Operand]:
+    def bind(self, operands: Operands, addresses: dict[int, int], workspace: int | None) -> dict[int, Operand]:
         """Check a variant pack. By-value scalars are read now, which freezes them in a capture."""
         needed = self._tensors.keys() - self._virtual
-        require(
-            addresses.keys() == needed, f"the plan needs tensors {sorted(needed)}, not {sorted(addresses)}"
-        )
+        require(addresses.keys() == needed, f"the plan needs tensors {sorted(needed)}, not {sorted(addresses)}")
         bound = {}
         for uid, address in addresses.items():
             name, tensor = f"tensor {uid}", self._tensors[uid]
@@ -124,9 +120,7 @@ class Plan(Resource):
 
 def _pointwise(node: Node, x: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
     settings = node.settings
-    return numerics.pointwise(
-        settings, settings["alpha1"] * x, other if other is None else settings["alpha2"] * other
-    )
+    return numerics.pointwise(settings, settings["alpha1"] * x, other if other is None else settings["alpha2"] * other)
 
 
 def _tensor(entry: dict) -> Tensor:

@@ -39,16 +39,12 @@ class RealCudnn:
 
     def tensor(self, descriptor: int) -> Tensor:
         dtype, rank, dims, strides = c_int(), c_int(), _ints(), _ints()
-        self._call(
-            "cudnnGetTensorNdDescriptor", descriptor, _MOST_DIMS, byref(dtype), byref(rank), dims, strides
-        )
+        self._call("cudnnGetTensorNdDescriptor", descriptor, _MOST_DIMS, byref(dtype), byref(rank), dims, strides)
         return Tensor(_DTYPES[dtype.value], tuple(dims[: rank.value]), tuple(strides[: rank.value]))
 
     def filter(self, descriptor: int) -> Tensor:
         dtype, order, rank, dims = c_int(), c_int(), c_int(), _ints()
-        self._call(
-            "cudnnGetFilterNdDescriptor", descriptor, _MOST_DIMS, *map(byref, (dtype, order, rank)), dims
-        )
+        self._call("cudnnGetFilterNdDescriptor", descriptor, _MOST_DIMS, *map(byref, (dtype, order, rank)), dims)
         axes = [0, *range(2, rank.value), 1] if order.value == _NHWC else range(rank.value)
         strides, stride = [0] * rank.value, 1
         for axis in reversed(axes):
@@ -86,9 +82,7 @@ class RealCudnn:
         self._call("cudnnBackendSetAttribute", device, _DEVICE_JSON, _TYPE_CHAR, c_int64(len(text)), text)
 
     def set_descriptor(self, owner: int, attribute: int, value: int) -> None:
-        self._call(
-            "cudnnBackendSetAttribute", owner, attribute, _TYPE_DESCRIPTOR, c_int64(1), byref(c_void_p(value))
-        )
+        self._call("cudnnBackendSetAttribute", owner, attribute, _TYPE_DESCRIPTOR, c_int64(1), byref(c_void_p(value)))
 
     def plan_json(self, plan: int) -> dict:
         text = ctypes.create_string_buffer(self._get(plan, _PLAN_JSON, _TYPE_CHAR, None) + 1)

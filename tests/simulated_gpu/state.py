@@ -56,6 +56,7 @@ class SimulatedGpu:
     # Faults.
     total_bytes: int | None = None  # of each device; by default what the real one has
     capture_fails: bool = False
+    keeps_up: bool = True  # asked, it has done all that came before the latest graph; else nothing
     fails: Callable[[Algorithm], bool] = lambda algorithm: False  # in Find, when built, and when run
     wrong: Callable[[Algorithm], bool] = lambda algorithm: False  # succeeds, with wrong numbers
     slowdown: Callable[[Algorithm], float] = lambda algorithm: 1.0  # scales its time, to choose a winner

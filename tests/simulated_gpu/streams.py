@@ -52,6 +52,7 @@ class Stream(Resource):
     device: int
     capture: Capture | None = None
     clock: float = 0.0
+    before_last_graph: int = 0  # the position at which the latest graph was launched
     queue: deque[_Entry] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
@@ -81,9 +82,7 @@ def reach(marks: Sequence[Mark]) -> None:
     goals = _dependencies(marks)
     while behind := [stream for stream, goal in goals.items() if goal.clock is None]:
         heads = [(stream.queue[0], stream) for stream in behind]
-        ready = [
-            (head.serial, stream) for head, stream in heads if not head.after or head.after.clock is not None
-        ]
+        ready = [(head.serial, stream) for head, stream in heads if not head.after or head.after.clock is not None]
         max(ready, key=lambda pair: pair[0])[1].run_next()
 
 

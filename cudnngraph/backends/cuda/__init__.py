@@ -5,9 +5,14 @@ Importing it loads none of NVIDIA's libraries.
 
 import ctypes
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ...core.errors import DeviceError
-from ..interface import Backend
+
+if TYPE_CHECKING:
+    from ..interface import Backend
+    from .nvidia.loading import Library
+    from .planner import TargetBackend
 
 
 def gpu_present() -> bool:
@@ -34,8 +39,36 @@ def device_count() -> int:
     return count
 
 
-def open_device(index: int) -> Backend:
+def open_device(index: int) -> "Backend":
     device_count()
     from .backend import CudaBackend
 
     return CudaBackend(index)
+
+
+def targets() -> list[str]:
+    """The GPUs that `open_target` knows."""
+    from .nvidia.plans import Target
+
+    return Target.names()
+
+
+def open_target(name: str) -> "TargetBackend":
+    """A back end that plans for a GPU that is not here, through cuDNN's deviceless mode. It runs nothing."""
+    from .planner import TargetBackend
+
+    return TargetBackend(name)
+
+
+def libraries() -> "list[Library | DeviceError]":
+    """The bindings, the driver, NVRTC and cuDNN: each with its version and path, or why it cannot be used."""
+    from .nvidia import loading
+
+    return list(loading.survey())
+
+
+def device_json(index: int) -> str:
+    """cuDNN's description of a GPU, in the form of the files that targets are made from."""
+    from .nvidia import cudnn, driver, plans
+
+    return plans.describe_device(cudnn.Handle(driver.Stream(driver.Context(index))))

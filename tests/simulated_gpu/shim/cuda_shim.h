@@ -80,6 +80,10 @@ inline void __syncthreads() { sim::wait(sim::Scope::kBlock); }
 inline void __syncwarp(unsigned = ~0u) { sim::wait(sim::Scope::kWarp); }
 inline void __threadfence() {}  // one thread runs at a time, so every write is seen at once
 inline void __threadfence_block() {}
+inline long long clock64() {
+  static long long cycles;
+  return cycles += 100000;
+}
 inline void __trap() { __builtin_trap(); }
 
 inline int __syncthreads_count(int predicate) {

@@ -308,9 +308,7 @@ _INTS = "const int*"
 _WORKSPACE = "void*, size_t"
 
 
-def _pass_signatures(
-    name: str, short: str, first: str, second: str, result: str
-) -> dict[str, tuple[str, str]]:
+def _pass_signatures(name: str, short: str, first: str, second: str, result: str) -> dict[str, tuple[str, str]]:
     """The four calls of one pass, which reads `first` and `second` and writes `result`."""
     algorithm = f"cudnnConvolution{short}Algo_t"
     ranking = f"int, int*, cudnnConvolution{short}AlgoPerf_t*"

@@ -24,9 +24,7 @@ _TYPE_OF_VALUE: dict[type, AttributeType] = {
 class Descriptor:
     """Set its attributes, finalize it, then read it. It keeps alive the descriptors that it refers to."""
 
-    def __init__(
-        self, api: Any, kind: DescriptorType, attributes: Mapping[Attribute, object] | None = None
-    ) -> None:
+    def __init__(self, api: Any, kind: DescriptorType, attributes: Mapping[Attribute, object] | None = None) -> None:
         self.api = api
         self.raw = raw = ctypes.c_void_p()
         call(api, "cudnnBackendCreateDescriptor", kind, ctypes.byref(raw))
@@ -79,9 +77,7 @@ class Descriptor:
         self._read(attribute, AttributeType.CHAR, buffer)
         return buffer.value.decode()
 
-    def descriptors(
-        self, attribute: Attribute, kind: DescriptorType, most: int | None = None
-    ) -> list["Descriptor"]:
+    def descriptors(self, attribute: Attribute, kind: DescriptorType, most: int | None = None) -> list["Descriptor"]:
         if most is None:
             most = self.count(attribute, AttributeType.BACKEND_DESCRIPTOR)
         if most == 0:

@@ -152,6 +152,13 @@ class Event:
     def synchronize(self) -> None:
         self.context.call("cuEventSynchronize", self.raw)
 
+    def wait(self) -> None:
+        """As `synchronize`, but it makes no blocking call if the event has been reached."""
+        api = self.context.api
+        self.context.activate()
+        if api.cuEventQuery(self.raw)[0] != api.CUresult.CUDA_SUCCESS:
+            self.synchronize()
+
     def seconds_since(self, start: "Event") -> float:
         """Wait for this event, and return the device time between the two."""
         self.synchronize()
@@ -188,9 +195,7 @@ class Stream:
         if not destination.flags.writeable:
             raise ArgumentError("Cannot copy from the device into a read-only array.")
         if destination.nbytes:
-            self.context.call(
-                "cuMemcpyDtoHAsync", _address(destination), source, destination.nbytes, self.raw
-            )
+            self.context.call("cuMemcpyDtoHAsync", _address(destination), source, destination.nbytes, self.raw)
             self.keep_if_capturing(destination)
 
     def copy(self, destination: int, source: int, nbytes: int) -> None:

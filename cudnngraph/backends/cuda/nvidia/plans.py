@@ -39,9 +39,7 @@ class Target:
         self.api = loading.cudnn().api
         self.properties: dict[str, Any] = json.loads(description)
         self.descriptor = Descriptor(self.api, DescriptorType.DEVICEPROP)
-        self.descriptor.set(
-            Attribute.DEVICEPROP_JSON_REPRESENTATION, description.encode(), AttributeType.CHAR
-        )
+        self.descriptor.set(Attribute.DEVICEPROP_JSON_REPRESENTATION, description.encode(), AttributeType.CHAR)
         self.descriptor.finalize()
 
     @staticmethod
@@ -68,18 +66,14 @@ class OperationGraph:
 
     def __init__(self, device: Handle | Target, operations: Sequence[Operation]) -> None:
         self.device = device
-        self.tensors = tuple(
-            dict.fromkeys(tensor for operation in operations for tensor in operation.tensors)
-        )
+        self.tensors = tuple(dict.fromkeys(tensor for operation in operations for tensor in operation.tensors))
         uids = [tensor.uid for tensor in self.tensors]
         if len(set(uids)) < len(uids):  # cuDNN would accept it
             raise ArgumentError(f"Different tensors share a UID: {sorted(uids)}.")
         api = device.api
         described = {tensor: tensor.describe(api) for tensor in self.tensors}
         self._descriptor = Descriptor(api, DescriptorType.OPERATIONGRAPH)
-        self._descriptor.set(
-            Attribute.OPERATIONGRAPH_OPS, [each.describe(api, described) for each in operations]
-        )
+        self._descriptor.set(Attribute.OPERATIONGRAPH_OPS, [each.describe(api, described) for each in operations])
         _finalize_for(device, self._descriptor, handle=Attribute.OPERATIONGRAPH_HANDLE)
 
     def configs(self, mode: HeuristicMode, most: int | None = None) -> list["EngineConfig"]:
@@ -131,9 +125,7 @@ class EngineConfig:
         choices = self._descriptor.descriptors(
             Attribute.ENGINECFG_KNOB_CHOICES, DescriptorType.KNOB_CHOICE, _MOST_KNOBS
         )
-        knobs = [
-            choice.integer(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.KNOB_TYPE) for choice in choices
-        ]
+        knobs = [choice.integer(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.KNOB_TYPE) for choice in choices]
         values = [choice.integer(Attribute.KNOB_CHOICE_KNOB_VALUE) for choice in choices]
         return dict(sorted(zip(knobs, values, strict=True)))
 
@@ -145,17 +137,13 @@ class EngineConfig:
     @cached_property
     def notes(self) -> frozenset[NumericalNote]:
         """The engine's numerical notes, less any that only a newer cuDNN has."""
-        found = self._engine.integers(
-            Attribute.ENGINE_NUMERICAL_NOTE, AttributeType.NUMERICAL_NOTE, _MOST_NOTES
-        )
+        found = self._engine.integers(Attribute.ENGINE_NUMERICAL_NOTE, AttributeType.NUMERICAL_NOTE, _MOST_NOTES)
         return frozenset(note for note in NumericalNote if note in found)
 
     @property
     def compiles_at_run_time(self) -> bool:
         """Whether `build` runs a compiler, and so takes far longer."""
-        found = self._engine.integers(
-            Attribute.ENGINE_BEHAVIOR_NOTE, AttributeType.BEHAVIOR_NOTE, _MOST_NOTES
-        )
+        found = self._engine.integers(Attribute.ENGINE_BEHAVIOR_NOTE, AttributeType.BEHAVIOR_NOTE, _MOST_NOTES)
         return BehaviorNote.RUNTIME_COMPILATION in found
 
     def build(self) -> "Plan":
@@ -179,9 +167,7 @@ class Plan:
         """The graph and the engine, as cuDNN understood them."""
         return self.descriptor.text(Attribute.EXECUTION_PLAN_JSON_REPRESENTATION)
 
-    def bind(
-        self, values: Mapping[Tensor, "int | ctypes._SimpleCData[Any]"], workspace: int = 0
-    ) -> "BoundPlan":
+    def bind(self, values: Mapping[Tensor, "int | ctypes._SimpleCData[Any]"], workspace: int = 0) -> "BoundPlan":
         """Give each tensor that is not virtual its device address, or if by-value a ctypes scalar."""
         graph = self.config.graph
         if not isinstance(graph.device, Handle):
@@ -192,9 +178,7 @@ class Plan:
                 f"The plan needs tensors {sorted(tensor.uid for tensor in needed)}, "
                 f"but got {sorted(tensor.uid for tensor in values)}."
             )
-        addresses = [
-            value if isinstance(value, int) else ctypes.addressof(value) for value in values.values()
-        ]
+        addresses = [value if isinstance(value, int) else ctypes.addressof(value) for value in values.values()]
         pack = Descriptor(graph.device.api, DescriptorType.VARIANT_PACK)
         pack.keep(list(values.values()))
         pack.set(Attribute.VARIANT_PACK_UNIQUE_IDS, [tensor.uid for tensor in values])

@@ -74,9 +74,7 @@ class Window:
             raise ShapeError(f"{x.dims} and filter {w.dims} do not have {len(self.stride)} spatial axes.")
         if x.dims[1] != w.dims[1] * self.groups or w.dims[0] % self.groups:
             raise ShapeError(f"Filter {w.dims} does not fit {x.dims} in {self.groups} group(s).")
-        axes = zip(
-            x.dims[2:], w.dims[2:], self.pad_before, self.pad_after, self.stride, self.dilation, strict=True
-        )
+        axes = zip(x.dims[2:], w.dims[2:], self.pad_before, self.pad_after, self.stride, self.dilation, strict=True)
         sizes = (
             (before + size + after - (taps - 1) * dilation - 1) // stride + 1
             for size, taps, before, after, stride, dilation in axes

@@ -1,0 +1,85 @@
+"""One GPU, with one stream."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...core.errors import OutOfMemoryError
+from ...core.flags import DataType
+from ...core.wording import show_bytes
+from ..interface import Memory, Segment, Task
+from .compiler import Kernels
+from .nvidia import loading
+from .nvidia.cudnn import Handle
+from .nvidia.driver import Context, DeviceMemory, Event, Stream
+from .planner import Planner, version
+from .segment import Assembler
+from .transfers import Downloader, Uploader
+
+HOLD_CYCLES = 400_000  # longer than the host takes to enqueue two events and a graph
+
+
+class CudaBackend(Planner):
+    def __init__(self, index: int) -> None:
+        self._context = Context(index)
+        self._stream = Stream(self._context)
+        super().__init__(Handle(self._stream))
+        self._kernels = Kernels(self._context)
+        self._uploader, self._downloader = Uploader(self._stream), Downloader(self._stream)
+        gpu = self._context.device
+        libraries = ", ".join(map(version, (loading.cudnn(), loading.driver(), loading.nvrtc())))
+        self.device = f"cuda:{index}"
+        self.description = f"{gpu.name}, {libraries}"
+        self.fingerprint = f"{self.description}, sm_{gpu.sm}, {gpu.multiprocessors} multiprocessors"
+
+    def allocate(self, nbytes: int) -> Memory:
+        try:
+            if nbytes > self._context.device.total_bytes:  # it may not even fit a size_t
+                raise OutOfMemoryError
+            block = DeviceMemory(self._context, nbytes)
+        except OutOfMemoryError:
+            raise OutOfMemoryError(
+                f"{show_bytes(nbytes)} is needed, but {show_bytes(self.free_bytes())} is free on {self.device}. "
+                "Use a smaller batch or image."
+            ) from None
+        self._stream.memset(block.address, 0, nbytes)
+        return Memory(block.address, nbytes, block)
+
+    def free_bytes(self) -> int:
+        return self._context.memory_info()[0]
+
+    def write(self, memory: Memory, array: Array) -> None:
+        assert array.nbytes == memory.nbytes
+        self._uploader.upload(memory.address, array.reshape(-1).view(np.uint8))
+
+    def read_later(self, memory: Memory) -> Callable[[], Array]:
+        return self._downloader.download(memory.address, memory.nbytes)
+
+    def read(self, memory: Memory) -> Array:
+        array = np.empty(memory.nbytes, np.uint8)
+        self._stream.download(array, memory.address)
+        self._stream.synchronize()
+        return array
+
+    def compile(self, tasks: Sequence[Task]) -> Segment:
+        return Assembler(self, self._stream, self._kernels).assemble(tasks)
+
+    def time(self, segment: Segment) -> float:
+        start, end = Event(self._context, timing=True), Event(self._context, timing=True)
+        # The host gets ahead of the device, so that its time to launch is not counted.
+        self._kernels.get("timing.hold", DataType.FLOAT32).launch(self._stream, 1, 1, [ctypes.c_int(HOLD_CYCLES)])
+        self._stream.record(start)
+        segment()
+        self._stream.record(end)
+        return end.seconds_since(start)
+
+    def synchronize(self) -> None:
+        self._stream.synchronize()
+
+    def close(self) -> None:
+        try:
+            self.synchronize()
+        finally:
+            del self._catalogue, self._kernels, self._uploader, self._downloader, self._stream

@@ -1,0 +1,183 @@
+"""The tuner's candidates for a pass: a form, and an engine for each of its problems.
+
+A name is the form and the engines, as "pad8+fused:eng7,eng7.2". The baseline form has no name, and one
+engine that serves every problem is named once.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ....core.errors import UnsupportedError
+from ....core.flags import Math
+from ....graph.steps import ConvGroup, ConvPass
+from ...interface import Algorithm
+from ..frame import Frame
+from ..lowering import lower_step, scratch_bytes
+from ..nvidia.cudnn import CudnnError, Handle, NotSupportedError
+from ..nvidia.plans import Target
+from .engines import DirectEngine, Engine, Search, graph_engines
+from .forms import FORMS, Form, baseline, suits
+from .problem import Problem
+
+REMEMBERED_PROBLEMS = 1024
+MOST_WASTED_COMPILATIONS = 3  # for one problem
+NO_ENGINE = "cuDNN has no engine for it"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A step in one form, before it has engines."""
+
+    form: Form
+    problems: Sequence[Problem]
+    scratch_bytes: int
+    temporary_bytes: int  # at the start of the workspace
+
+
+@dataclass(frozen=True)
+class Recipe:
+    draft: Draft
+    engines: Mapping[Problem, Engine]
+
+
+class Catalogue:
+    def __init__(self, device: Handle | Target) -> None:
+        self._handle = device if isinstance(device, Handle) else None
+        self._graph_engines = functools.lru_cache(REMEMBERED_PROBLEMS)(functools.partial(graph_engines, device))
+
+    def algorithms(self, step: ConvPass, limit: int, measure: bool) -> list[Algorithm]:
+        """Only with `measure` is Find run, or an engine offered that must first be compiled."""
+        plain = _draft(step, baseline(step))
+        offers = [*self._searched(step.group, plain, limit, measure)]
+        for form in FORMS.values():
+            if measure or not form.fused:
+                with suppress(UnsupportedError):  # its copies would be too large to index
+                    offers += self._planned(step, replace(form, asymmetric=True), limit, measure)
+        if not any(not (each.failure or each.workspace_bytes) for each in offers):
+            offers.append(_algorithm(plain, [DirectEngine(problem) for problem in plain.problems]))
+        return list({each.name: each for each in offers}.values())
+
+    def recall(self, step: ConvPass, name: str) -> Algorithm | None:
+        label, _, listed = (name, "", "") if name in FORMS else name.rpartition(":")
+        if label not in FORMS:
+            return None
+        names = listed.split(",")
+        form = replace(FORMS[label], asymmetric=listed.startswith("eng"))
+        with suppress(CudnnError, UnsupportedError):
+            if not suits(step, form) or (form.fused and not form.asymmetric):
+                return None
+            draft = _draft(step, form)
+            names *= len(draft.problems) if len(names) == 1 else 1
+            engines = [self._named(step.group, form, *pair) for pair in zip(draft.problems, names, strict=False)]
+            found = [engine for engine in engines if engine]
+            if len(found) == len(draft.problems) and _name(form, found) == name:
+                return _algorithm(draft, found)
+        return None
+
+    def _named(self, group: ConvGroup, form: Form, problem: Problem, name: str) -> Engine | None:
+        if form.asymmetric:
+            return next((each for each in self._graph_engines(problem) if each.name == name), None)
+        if name == DirectEngine.name:
+            return DirectEngine(problem)
+        return Search(self._handle, problem, group.math is Math.STRICT).named(name) if self._handle else None
+
+    def _searched(self, group: ConvGroup, draft: Draft, limit: int, measure: bool) -> Iterator[Algorithm]:
+        """From the perf-search API: the best algorithm for each branch, then the best that needs no workspace."""
+        handle = self._handle
+        if not handle:
+            return
+        search = functools.cache(lambda problem: Search(handle, problem, group.math is Math.STRICT))
+
+        def best(problem: Problem) -> Sequence[Engine]:
+            return search(problem).found(limit) if measure else search(problem).guessed()
+
+        yield from _offer(group, draft, best, limit, on_failure="search")
+        lean = _offer(group, draft, lambda problem: search(problem).guessed(), 0)
+        yield from (each for each in lean if not each.workspace_bytes)
+
+    def _planned(self, step: ConvPass, form: Form, limit: int, measure: bool) -> Iterator[Algorithm]:
+        """From the graph API: the first suggestion and, for the baseline, a few more."""
+        if not suits(step, form):
+            return
+        draft, group = _draft(step, form), step.group
+        is_baseline = form.name == baseline(step).name
+
+        def suggested(problem: Problem) -> Sequence[Engine]:
+            return [each for each in self._graph_engines(problem) if measure or not each.compiles]
+
+        # That a mere variant has no engine is no news.
+        label = "graph" if is_baseline else form.name if form.fused and not form.merged else None
+        yield from _offer(group, draft, suggested, limit, on_failure=label)
+        if is_baseline:
+            yield from _offer(group, draft, suggested, limit, rank=1)
+            yield from _offer(group, draft, lambda p: [each for each in suggested(p) if each.is_fallback], limit)
+
+
+def _draft(step: ConvPass, form: Form) -> Draft:
+    scratch = scratch_bytes(step)
+    frame = Frame(scratch)
+    lower_step(step, frame, form)
+    return Draft(form, frame.problems, scratch, frame.workspace_used)
+
+
+def _offer(
+    group: ConvGroup,
+    draft: Draft,
+    ranking: Callable[[Problem], Sequence[Engine]],
+    limit: int,
+    rank: int = 0,
+    on_failure: str | None = None,
+) -> Iterator[Algorithm]:
+    """The candidate with each problem's engine of that rank, if there is one, or a failure of that name."""
+    try:
+        engines = [_pick(group, ranking(each), limit - draft.temporary_bytes, rank) for each in draft.problems]
+    except CudnnError as error:
+        if on_failure:
+            yield Algorithm(on_failure, failure=str(error))
+        return
+    if len(found := [engine for engine in engines if engine]) == len(engines):
+        yield _algorithm(draft, found)
+
+
+def _pick(group: ConvGroup, ranked: Sequence[Engine], room: int, rank: int) -> Engine | None:
+    """Among those that the group's flags allow. If none fits the room, the first, for the tuner to refuse."""
+    strict = group.math is Math.STRICT
+    allowed = [e for e in ranked if not (strict and e.tf32) and (e.deterministic or not group.deterministic)]
+    if ranked and not allowed:
+        return None
+    too_large, failures = list[Engine](), list[CudnnError]()
+
+    def fitting() -> Iterator[Engine]:
+        for engine in allowed:
+            try:
+                if engine.prepare() <= max(room, 0):
+                    yield engine
+                else:
+                    too_large.append(engine)
+            except CudnnError as error:
+                failures.append(error)
+            if engine.compiles and len(failures) + len(too_large) >= MOST_WASTED_COMPILATIONS:
+                return
+
+    if choices := list(islice(fitting(), rank + 1)) or too_large[:1]:
+        return choices[-1]
+    raise failures[0] if failures else NotSupportedError(NO_ENGINE)
+
+
+def _name(form: Form, engines: Sequence[Engine]) -> str:
+    names = [engine.name for engine in engines]
+    listed = ",".join(names[:1] if len(set(names)) == 1 else names)
+    return ":".join(filter(None, (form.name, listed))) or DirectEngine.name
+
+
+def _algorithm(draft: Draft, engines: Sequence[Engine]) -> Algorithm:
+    return Algorithm(
+        _name(draft.form, engines),
+        draft.temporary_bytes + max((engine.prepare() for engine in engines), default=0),
+        tf32=any(engine.tf32 for engine in engines),
+        deterministic=all(engine.deterministic for engine in engines),
+        recipe=Recipe(draft, dict(zip(draft.problems, engines, strict=True))),
+    )

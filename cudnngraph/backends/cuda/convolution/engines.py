@@ -1,0 +1,175 @@
+"""What can run a problem: an algorithm of cuDNN's perf-search API, a plan of its graph API, or our kernels."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from functools import cached_property, partial
+
+from ....core.errors import ArgumentError, OutOfMemoryError
+from ....core.flags import DataType
+from ..actions import Execute
+from ..arguments import Address
+from ..frame import Frame
+from ..nvidia import legacy
+from ..nvidia.cudnn import Handle, NotSupportedError
+from ..nvidia.cudnn_abi import HeuristicMode, MathType, NumericalNote
+from ..nvidia.driver import DeviceMemory
+from ..nvidia.operations import Tensor
+from ..nvidia.plans import EngineConfig, OperationGraph, Plan, Target
+from . import describing
+from .direct import convolve_directly
+from .problem import Operands, Problem
+
+# Find is given no more than the larger of these, however much an FFT would like.
+FIND_WORKSPACE_BYTES = 1 << 30
+FIND_WORKSPACE_PER_OPERAND_BYTE = 4
+
+# Neither rounding float32 to float16 nor summing in 16 bits is ever allowed.
+IMPRECISE = {NumericalNote.DOWN_CONVERT_INPUTS, NumericalNote.REDUCED_PRECISION_REDUCTION}
+
+
+class Engine(ABC):
+    name: str
+    tf32 = False
+    deterministic = True
+    compiles = False  # preparing it runs a compiler
+    is_fallback = False
+
+    @abstractmethod
+    def prepare(self) -> int:
+        """The workspace in bytes. Raises CudnnError if it turns out that the engine cannot run."""
+
+    @abstractmethod
+    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None: ...
+
+
+class DirectEngine(Engine):
+    name = "direct"
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def prepare(self) -> int:
+        return 0
+
+    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None:
+        convolve_directly(frame, self._problem, operands)
+
+
+class SearchEngine(Engine):
+    def __init__(self, search: "Search", algorithm: legacy.Algorithm, deterministic: bool) -> None:
+        self._search, self._algorithm = search, algorithm
+        self.name, self.deterministic = algorithm.name, deterministic
+        self.tf32 = search.problem.convolution.dtype is DataType.FLOAT32 and algorithm.math != MathType.FMA_MATH
+
+    def prepare(self) -> int:
+        return self._search.descriptors.workspace_bytes(self._algorithm)
+
+    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None:
+        arguments = self._algorithm, legacy.Pointers(*operands[:3]), workspace, self.prepare()
+        beta = float(self._search.problem.accumulates)
+        frame.actions.append(Execute(partial(self._search.descriptors.run, *arguments, beta=beta)))
+
+
+class Search:
+    """The perf-search API's algorithms for one problem."""
+
+    def __init__(self, handle: Handle, problem: Problem, strict: bool) -> None:
+        self._handle, self.problem = handle, problem
+        convolution = problem.convolution
+        self.descriptors = legacy.Convolution(handle, *describing.layouts(convolution), describing.window(convolution))
+        if convolution.dtype is DataType.FLOAT32 and strict:
+            self._math = MathType.FMA_MATH
+        else:
+            self._math = MathType.DEFAULT_MATH if convolution.dtype is DataType.FLOAT64 else MathType.TENSOR_OP_MATH
+
+    @cached_property
+    def _guesses(self) -> list[legacy.Ranked]:
+        return self.descriptors.heuristic(self.problem.direction, self._math)
+
+    def guessed(self) -> list[Engine]:
+        """Best first, by cuDNN's heuristic."""
+        return self._engines(self._guesses)
+
+    def found(self, workspace_limit: int) -> list[Engine]:
+        """Fastest first, timed by cuDNN on buffers that are freed again."""
+        convolution, stream = self.problem.convolution, self._handle.stream
+        dims = convolution.x_dims, convolution.w_dims, convolution.y_dims
+        buffers = [DeviceMemory(stream.context, math.prod(each) * convolution.dtype.itemsize) for each in dims]
+        for buffer in buffers:
+            stream.memset(buffer.address, 0, buffer.nbytes)
+        pointers = legacy.Pointers(*(buffer.address for buffer in buffers))
+        generous = FIND_WORKSPACE_PER_OPERAND_BYTE * sum(buffer.nbytes for buffer in buffers)
+        most = min(workspace_limit, max(FIND_WORKSPACE_BYTES, generous))
+        needs = (each.workspace_bytes for each in self._guesses if not each.failure)
+        nbytes = max((need for need in needs if need <= most), default=0)
+        while True:
+            try:
+                return self._engines(self._find(pointers, nbytes))
+            except OutOfMemoryError:
+                if not nbytes:
+                    raise
+            nbytes //= 2
+
+    def named(self, name: str) -> Engine | None:
+        try:
+            algorithm = legacy.Algorithm.named(self.problem.direction, name)
+        except ArgumentError:
+            return None
+        if algorithm.math is MathType.TENSOR_OP_MATH_ALLOW_CONVERSION:
+            return None
+        known = [each for each in self._guesses if each.algorithm.index == algorithm.index and not each.failure]
+        return SearchEngine(self, algorithm, bool(known) and all(each.deterministic for each in known))
+
+    def _find(self, pointers: legacy.Pointers, workspace_bytes: int) -> list[legacy.Ranked]:
+        workspace = DeviceMemory(self._handle.stream.context, workspace_bytes)
+        return self.descriptors.find(self.problem.direction, self._math, pointers, workspace.address, workspace_bytes)
+
+    def _engines(self, ranking: list[legacy.Ranked]) -> list[Engine]:
+        working = [
+            each
+            for each in ranking
+            if not each.failure and each.algorithm.math is not MathType.TENSOR_OP_MATH_ALLOW_CONVERSION
+        ]
+        if not working:
+            statuses = ", ".join(sorted({each.failure for each in ranking if each.failure}))
+            raise NotSupportedError(f"cuDNN's search found no algorithm that works ({statuses}).")
+        return [SearchEngine(self, each.algorithm, each.deterministic) for each in working]
+
+
+class GraphEngine(Engine):
+    def __init__(
+        self, name: str, config: EngineConfig, tensors: list[Tensor], problem: Problem, is_fallback: bool
+    ) -> None:
+        self._config, self._tensors = config, tensors
+        self.name, self.is_fallback, self.compiles = name, is_fallback, config.compiles_at_run_time
+        self.tf32 = problem.convolution.dtype is DataType.FLOAT32 and NumericalNote.TENSOR_CORE in config.notes
+        self.deterministic = NumericalNote.NONDETERMINISTIC not in config.notes
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self._config.build()
+
+    def prepare(self) -> int:
+        return self.plan.workspace_bytes
+
+    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None:
+        addresses = dict(zip(self._tensors, map(int, (*operands[:3], *operands.fused)), strict=True))
+        frame.actions.append(Execute(self.plan.bind(addresses, int(workspace)).run))
+
+
+def graph_engines(device: Handle | Target, problem: Problem) -> list[Engine]:
+    """What heuristic A suggests, then FALLBACK. "eng7.2" is the second setting of engine 7 among them.
+
+    A name is only ever looked up in this list, so nothing from a file reaches cuDNN.
+    """
+    operations, tensors = describing.operations(problem)
+    graph, seen = OperationGraph(device, operations), Counter[int]()
+    engines: list[Engine] = []
+    for mode in (HeuristicMode.A, HeuristicMode.FALLBACK):
+        for config in graph.configs(mode):
+            seen[config.index] += 1
+            name = f"eng{config.index}" + (f".{seen[config.index]}" if seen[config.index] > 1 else "")
+            if not config.notes & IMPRECISE:
+                engines.append(GraphEngine(name, config, tensors, problem, mode is HeuristicMode.FALLBACK))
+    return engines

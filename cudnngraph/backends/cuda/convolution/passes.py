@@ -1,0 +1,156 @@
+"""A pass of a group of convolutions in a given form, as actions."""
+
+import math
+
+from ....core.checks import Dims
+from ....graph.operands import Output, Slot
+from ....graph.steps import IDENTITY, ConvData, ConvFilter, ConvForward, ConvPass
+from ..arguments import Address
+from ..frame import Frame
+from ..nvidia.operations import alignment_of
+from ..nvidia.problem import Pass
+from ..pieces import NOTHING, Epilogue, Piece, cut, join
+from .direct import FilterGradient, filter_gradients
+from .filters import Filter, new_filter, packed_biases, packed_weights, placements
+from .forms import Form, Lane, lanes, lifted
+from .problem import Convolution, Fusion, Operands, Problem
+
+
+def lower_dense(step: ConvPass, form: Form, frame: Frame) -> None:
+    """The whole pass, computing every pixel."""
+    match step:
+        case ConvForward():
+            _forward(step, form, frame)
+        case ConvData():
+            _backward_data(step, form, frame)
+        case ConvFilter() if form.split:
+            _split_backward_filter(step, frame)
+        case ConvFilter():
+            _backward_filter(step, form, frame)
+
+
+def epilogue(step: ConvForward | ConvData) -> Epilogue:
+    if isinstance(step, ConvForward):
+        return Epilogue(step.addend, step.activation, mask=step.mask)
+    return Epilogue(step.addend, step.activation if step.activated else IDENTITY, step.activated, step.keep)
+
+
+def bias_sums(step: ConvFilter) -> list[tuple[range, Output]]:
+    pairs = zip(step.group.channel_ranges, step.biases, strict=True)
+    return [(channels, output) for channels, output in pairs if output]
+
+
+def _array(frame: Frame, slot: Slot, dims: Dims) -> Address:
+    """The slot itself if it has these dims, else a temporary."""
+    return frame[slot] if dims == lifted(slot.dims) else frame.temporary(math.prod(dims), slot.dtype)
+
+
+def _shared_input(frame: Frame, x: Slot, dims: Dims) -> Address:
+    array = _array(frame, x, dims)
+    if dims != lifted(x.dims):
+        cut(frame, x, [Piece(array, dims, range(x.channels))])
+    return array
+
+
+def _own_inputs(frame: Frame, dy: Slot, arranged: list[Lane], sums: list[tuple[range, Output]]) -> list[Address]:
+    """Each lane's share of dy. The same launch takes the bias gradients."""
+    pieces = [Piece(_own_array(frame, dy, lane), lane.own, lane.channels) for lane in arranged]
+    cut(frame, dy, [piece for piece, lane in zip(pieces, arranged, strict=True) if not _is_whole(lane, dy)], sums)
+    return [piece.array for piece in pieces]
+
+
+def _is_whole(lane: Lane, slot: Slot) -> bool:
+    return len(lane.channels) == slot.channels and lane.own == lifted(slot.dims)
+
+
+def _own_array(frame: Frame, slot: Slot, lane: Lane) -> Address:
+    return frame[slot] if _is_whole(lane, slot) else frame.temporary(math.prod(lane.own), slot.dtype)
+
+
+def _operands(lane: Lane, shared: Address, w: Address, own: Address, *fused: Address) -> Operands:
+    return Operands(own, w, shared, fused) if lane.transposed else Operands(shared, w, own, fused)
+
+
+def _forward(step: ConvForward, form: Form, frame: Frame) -> None:
+    arranged, y = lanes(step, form), step.y
+    direction = Pass.BACKWARD_DATA if step.group.transposed else Pass.FORWARD
+    x = _shared_input(frame, step.x, arranged[0].shared)
+    pieces = []
+    for lane in arranged:
+        w = packed_weights(frame, lane, step.weights, may_last=not step.mask)
+        if form.fused:
+            offset = lane.channels.start * y.dtype.itemsize
+            has_bias = any(step.biases[member.index] for member in lane.members)
+            fused = [packed_biases(frame, lane, step.biases)] if has_bias else []
+            fused += [frame[step.addend] + offset] if step.addend else []
+            fusion = Fusion(y.channels, alignment_of(offset), has_bias, int(bool(step.addend)), step.activation)
+            problem = Problem(direction, lane.convolution, fusion=fusion)
+            frame.convolve(problem, _operands(lane, x, w, frame[y] + offset, *fused))
+        else:
+            result = _own_array(frame, y, lane)
+            frame.convolve(Problem(direction, lane.convolution), _operands(lane, x, w, result))
+            for member in lane.members:
+                offset = member.channels.start - lane.channels.start
+                pieces.append(Piece(result, lane.own, member.channels, offset, step.biases[member.index]))
+    if not _is_whole(arranged[0], y) or any(step.biases) or epilogue(step) != NOTHING:
+        join(frame, pieces, y, epilogue(step))
+
+
+def _backward_data(step: ConvData, form: Form, frame: Frame) -> None:
+    arranged, dx, rest = lanes(step, form), step.dx, epilogue(step)
+    direction = Pass.FORWARD if step.group.transposed else Pass.BACKWARD_DATA
+    dys, dims = _own_inputs(frame, step.dy, arranged, []), arranged[0].shared
+    # A fused plan must not read what it writes, so the lanes before it sum apart from dx.
+    apart = form.fused and len(arranged) > 1
+    total = frame.temporary(math.prod(dims), dx.dtype) if apart else _array(frame, dx, dims)
+    for lane, dy in zip(arranged, dys, strict=True):
+        w = packed_weights(frame, lane, step.weights, may_last=not step.mask)
+        if form.fused and lane is arranged[-1]:
+            addends = ([total] if apart else []) + ([frame[step.addend]] if step.addend else [])
+            activated = [frame[step.activated]] if step.activated else []
+            fusion = Fusion(dx.channels, alignment_of(0), False, len(addends), rest.activation, bool(activated))
+            problem = Problem(direction, lane.convolution, fusion=fusion)
+            frame.convolve(problem, _operands(lane, frame[dx], w, dy, *addends, *activated))
+        else:
+            problem = Problem(direction, lane.convolution, accumulates=lane is not arranged[0])
+            frame.convolve(problem, _operands(lane, total, w, dy))
+    if not form.fused and (dims != lifted(dx.dims) or rest != NOTHING):
+        join(frame, [Piece(total, dims, range(dx.channels))], dx, rest)
+
+
+def _wanted(step: ConvFilter, form: Form) -> list[Lane]:
+    return [lane for lane in lanes(step, form) if any(step.weights[each.index] for each in lane.members)]
+
+
+def _gradient_filter(frame: Frame, step: ConvFilter, lane: Lane) -> Filter:
+    return new_filter(frame, math.prod(lane.convolution.w_dims), step.x.dtype, may_last=not step.mask)
+
+
+def _backward_filter(step: ConvFilter, form: Form, frame: Frame) -> None:
+    arranged = _wanted(step, form)
+    dys = _own_inputs(frame, step.dy, arranged, bias_sums(step))
+    if not arranged:
+        return
+    x = _shared_input(frame, step.x, arranged[0].shared)
+    for lane, dy in zip(arranged, dys, strict=True):
+        dw = _gradient_filter(frame, step, lane)
+        frame.convolve(Problem(Pass.BACKWARD_FILTER, lane.convolution), _operands(lane, x, dw.address, dy))
+        dw.repack(frame, placements(lane, step.weights), step.x.dtype, unpacks=True)
+
+
+def _split_backward_filter(step: ConvFilter, frame: Frame) -> None:
+    """One launch for all branches, which reads x and the slices of dy where they lie."""
+    x, dy, arranged = step.x, step.dy, _wanted(step, Form())
+    cut(frame, dy, [], bias_sums(step))
+    filters = [_gradient_filter(frame, step, lane) for lane in arranged]
+    gradients = []
+    for lane, dw in zip(arranged, filters, strict=True):
+        geometry = lane.members[0].geometry
+        sizes = geometry.batch, geometry.in_channels, geometry.out_channels, geometry.groups
+        exact = Convolution(x.dtype, *sizes, geometry.window, geometry.window.after)
+        operands = _operands(lane, frame[x], dw.address, frame[dy] + lane.channels.start * dy.dtype.itemsize)
+        pitches = (dy.channels, x.channels) if lane.transposed else (x.channels, dy.channels)
+        gradients.append(FilterGradient(exact, operands, pitches))
+    filter_gradients(frame, gradients, split=True)
+    for lane, dw in zip(arranged, filters, strict=True):
+        dw.repack(frame, placements(lane, step.weights), x.dtype, unpacks=True)

@@ -1,0 +1,74 @@
+// One optimizer step for all parameters.
+#include "reduce.cuh"
+#include "update.h"
+
+using Factors = cg::UpdateFactors<Real>;
+static_assert(sizeof(Factors) == 10 * sizeof(Real), "steps/training.py sets aside this much for each");
+
+// A block's share of a parameter. With no `parameter`, `value` is a running statistic and `first` its copy.
+struct Span {
+  Real *value, *grad, *first, *second;
+  int count, parameter;
+};
+
+struct Trained {
+  double* updates;
+  int decays;
+};
+
+struct Step {
+  const Span* spans;
+  int* skipped;
+  Factors* factors;  // by parameter
+};
+
+// Decides whether the step is taken, and works out all that the elements of a parameter have in common.
+// The norm is that of the first `measured` spans.
+KERNEL prepare_update(Step step, cg::UpdateRule rule, const Trained* parameters, int parameter_count, int measured,
+                      double* sums, const double* rate, const Real* guard, double* loss_scale) {
+  double squared_norm = 0;
+  if (measured) {
+    for (int number = blockIdx.x; number < measured; number += gridDim.x) {
+      const Span span = step.spans[number];
+      for (int i = threadIdx.x; i < span.count; i += kThreads) {
+        squared_norm += double(span.grad[i]) * span.grad[i];
+      }
+    }
+    squared_norm = block_sum(squared_norm);
+    if (threadIdx.x == 0) sums[blockIdx.x] = squared_norm;
+    if (!arrives_last(0, gridDim.x)) return;
+    squared_norm = block_sum(sums, gridDim.x);
+  }
+  // No sum of squared floats overflows a double, so the norm is finite just when every gradient is.
+  const bool overflowed = loss_scale && !cg::is_finite(squared_norm);
+  const bool skipped = overflowed || (guard && !cg::is_finite(*guard));
+  if (threadIdx.x == 0) {
+    *step.skipped = skipped;
+    if (loss_scale) cg::adjust_loss_scale(loss_scale, overflowed);
+  }
+  for (int p = threadIdx.x; p < parameter_count && !skipped; p += kThreads) {
+    const double updates = *parameters[p].updates += 1;
+    step.factors[p] = cg::update_factors<Real>(rule, *rate, updates, squared_norm, parameters[p].decays);
+  }
+}
+
+// A block for each span.
+KERNEL update(Step step, int method, int clears_gradients) {
+  const Span span = step.spans[blockIdx.x];
+  const bool skipped = *step.skipped;
+  if (span.parameter < 0) {
+    Real *from = skipped ? span.first : span.value, *to = skipped ? span.value : span.first;
+    for (int i = threadIdx.x; i < span.count; i += kThreads) to[i] = from[i];
+    return;
+  }
+  const Factors factors = skipped ? Factors{} : step.factors[span.parameter];
+  for (int i = threadIdx.x; i < span.count; i += kThreads) {
+    if (!skipped) {
+      Real first = span.first ? span.first[i] : 0, second = span.second ? span.second[i] : 0;
+      span.value[i] = cg::updated(method, factors, span.value[i], span.grad[i], first, second);
+      if (span.first) span.first[i] = first;
+      if (span.second) span.second[i] = second;
+    }
+    if (clears_gradients) span.grad[i] = 0;
+  }
+}
