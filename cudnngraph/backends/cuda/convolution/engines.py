@@ -20,9 +20,9 @@ from . import describing
 from .direct import convolve_directly
 from .problem import Operands, Problem
 
-# Find is given no more than the larger of these, however much an FFT would like.
-FIND_WORKSPACE_BYTES = 1 << 30
-FIND_WORKSPACE_PER_OPERAND_BYTE = 4
+# An algorithm that wants more than both of these, as an FFT may, is not offered even under no limit.
+AMPLE_WORKSPACE_BYTES = 1 << 30
+AMPLE_WORKSPACE_PER_OPERAND_BYTE = 4
 
 # Neither rounding float32 to float16 nor summing in 16 bits is ever allowed.
 IMPRECISE = {NumericalNote.DOWN_CONVERT_INPUTS, NumericalNote.REDUCED_PRECISION_REDUCTION}
@@ -77,6 +77,9 @@ class Search:
     def __init__(self, handle: Handle, problem: Problem, strict: bool) -> None:
         self._handle, self.problem = handle, problem
         convolution = problem.convolution
+        dims = convolution.x_dims, convolution.w_dims, convolution.y_dims
+        self._operand_bytes = [math.prod(each) * convolution.dtype.itemsize for each in dims]
+        self._ample_bytes = max(AMPLE_WORKSPACE_BYTES, AMPLE_WORKSPACE_PER_OPERAND_BYTE * sum(self._operand_bytes))
         self.descriptors = legacy.Convolution(handle, *describing.layouts(convolution), describing.window(convolution))
         if convolution.dtype is DataType.FLOAT32 and strict:
             self._math = MathType.FMA_MATH
@@ -89,18 +92,16 @@ class Search:
 
     def guessed(self) -> list[Engine]:
         """Best first, by cuDNN's heuristic."""
-        return self._engines(self._guesses)
+        return self._engines([each for each in self._guesses if each.workspace_bytes <= self._ample_bytes])
 
     def found(self, workspace_limit: int) -> list[Engine]:
         """Fastest first, timed by cuDNN on buffers that are freed again."""
-        convolution, stream = self.problem.convolution, self._handle.stream
-        dims = convolution.x_dims, convolution.w_dims, convolution.y_dims
-        buffers = [DeviceMemory(stream.context, math.prod(each) * convolution.dtype.itemsize) for each in dims]
+        stream = self._handle.stream
+        buffers = [DeviceMemory(stream.context, nbytes) for nbytes in self._operand_bytes]
         for buffer in buffers:
             stream.memset(buffer.address, 0, buffer.nbytes)
         pointers = legacy.Pointers(*(buffer.address for buffer in buffers))
-        generous = FIND_WORKSPACE_PER_OPERAND_BYTE * sum(buffer.nbytes for buffer in buffers)
-        most = min(workspace_limit, max(FIND_WORKSPACE_BYTES, generous))
+        most = min(workspace_limit, self._ample_bytes)
         needs = (each.workspace_bytes for each in self._guesses if not each.failure)
         nbytes = max((need for need in needs if need <= most), default=0)
         while True:
