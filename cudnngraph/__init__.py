@@ -2,6 +2,7 @@
 
 from .backends.registry import devices
 from .builder import Builder, Layer, Value
+from .builder.filters import draw_feature_maps, draw_filters, rescale_filters, swap_rgb
 from .core.descriptors import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
 from .core.errors import (
     ArgumentError,
@@ -82,5 +83,9 @@ __all__ = [
     "Warmup",
     "__version__",
     "devices",
+    "draw_feature_maps",
+    "draw_filters",
     "load",
+    "rescale_filters",
+    "swap_rgb",
 ]

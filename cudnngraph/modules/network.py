@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..builder import Builder, Value
+from ..builder import Builder, Layer, Value
 from ..builder.tracing import replay, trace
 from ..core import checks
 from ..core.errors import ArgumentError, blaming
@@ -58,6 +58,13 @@ class Network(Lifecycle):
         if found := self._values.get(aliases.get(checks.text("name", name), name)):
             return found
         raise ArgumentError(f'network: there is no value "{name}". There are: {show_names([*aliases, *self._values])}.')
+
+    def layer(self, name: str) -> Layer:
+        """The layer of that name, such as "encode.0" for a module's first branch."""
+        layers = self._lowering.graph.layers
+        if checks.text("name", name) not in layers:
+            raise ArgumentError(f'network: there is no layer "{name}". There are: {show_names(layers)}.')
+        return self.builder._layers[name]
 
     @property
     def loss(self) -> Tensor | None:
