@@ -57,8 +57,9 @@ class CpuBackend(HostBackend):
         return self._machines[slot.dtype].slot_bytes(slot)
 
     def scratch_bytes(self, step: Step) -> int:
-        rules = convolution if isinstance(step, ConvPass) else per_channel
-        return rules.scratch_bytes(step, self._machine(step))
+        if isinstance(step, ConvPass):
+            return convolution.scratch_bytes(step, self._machine(step))
+        return per_channel.scratch_bytes(step, self._machine(step))
 
     def algorithms(self, step: ConvPass, workspace_limit: int, measure: bool) -> Sequence[Algorithm]:
         return convolution.algorithms(step, self._machine(step))

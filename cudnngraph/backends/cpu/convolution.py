@@ -3,23 +3,23 @@
 import math
 
 from ...core.errors import UnsupportedError
-from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass, Step
+from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ..interface import Algorithm, Task
-from . import direct
+from . import direct, winograd
 from .machine import Launches, Machine, lowers
 
 MOST_WEIGHTS = 2**28  # packed positions are 32-bit, and padding may take eight times the room
 MOST_TABLE_ROWS = 2**26
 
 
-def scratch_bytes(step: Step, machine: Machine) -> int:
-    assert isinstance(step, ConvPass)
+def scratch_bytes(step: ConvPass, machine: Machine) -> int:
     _require_small_tables(step, machine)
     return machine.slot_bytes(step.mask) if isinstance(step, ConvData) and step.mask and not step.keep else 0
 
 
 def algorithms(step: ConvPass, machine: Machine) -> list[Algorithm]:
-    return list(direct.algorithms(step, machine))
+    plain, fast = list(direct.algorithms(step, machine)), list(winograd.algorithms(step, machine))
+    return fast + plain if fast and winograd.is_likelier(step) else plain + fast
 
 
 @lowers(ConvForward, ConvData, ConvFilter)

@@ -35,7 +35,8 @@ def _put_sums(slot: Slot, task: Task, machine: Machine, *outputs: Output | None)
 
 @lowers(steps.BatchNorm)
 def _batch_norm(step: steps.BatchNorm, task: Task, machine: Machine) -> Launches:
-    arguments = {name: value for name, value in vars(step).items() if name != "layer"} | {"partials": task.scratch}
+    arguments: dict[str, Any] = {**vars(step), "partials": task.scratch}
+    del arguments["layer"]
     if step.from_batch:
         yield over("BatchMoments", step.x, machine, **arguments)
     yield _once_per_block("BatchStatistics", step.x, machine, **arguments)

@@ -16,7 +16,7 @@ def cgroup_quotas(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("
     """In cores, for this process's cgroup and each above it, under version 1 or 2."""
     groups = {Path(line.rpartition(":")[2].lstrip("/")) for line in _read(membership).splitlines()} | {Path()}
     quotas = []
-    for group in {each for group in groups for each in (group, *group.parents)}:
+    for group in {above for own in groups for above in (own, *own.parents)}:
         old = root / "cpu" / group
         for text in (
             _read(root / group / "cpu.max"),

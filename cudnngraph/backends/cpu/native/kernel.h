@@ -33,7 +33,9 @@ class Kernel {
  public:
   explicit Kernel(const Arguments& arguments);
   virtual ~Kernel();
-  virtual void run(Index item) const = 0;
+  // Override one of the two; the first if the kernel has scratch memory for each thread.
+  virtual void run_on(int thread, Index item) const;
+  virtual void run(Index item) const;
 
  protected:
   Argument arg(const char* name) const;  // only while constructing

@@ -59,7 +59,7 @@ void Program::work(int thread) {
       while (next.load(std::memory_order_relaxed) < end) {
         const Index item = next.fetch_add(1, std::memory_order_relaxed);
         if (item >= end) break;
-        launch.kernel->run(item);
+        launch.kernel->run_on(thread, item);
         ++finished;
       }
     }

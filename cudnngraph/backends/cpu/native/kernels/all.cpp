@@ -8,6 +8,7 @@
 #include "sampling.h"
 #include "softmax.h"
 #include "weights.h"
+#include "winograd.h"
 
 namespace cg {
 namespace {
@@ -28,6 +29,10 @@ constexpr Entry kKernels[] = {
     {"Splice", create<Splice>},
     {"Gather", create<Gather>},
     {"Correlate", create<Correlate>},
+    {"WinogradFilters", create<WinogradFilters>},
+    {"WinogradFilterGradients", create<WinogradFilterGradients>},
+    {"WinogradGather", create<WinogradGather>},
+    {"WinogradCorrelate", create<WinogradCorrelate>},
     {"SpreadMask", create<SpreadMask>},
     {"PackWeights", create<PackWeights>},
     {"SumCopies", create<SumCopies>},

@@ -167,12 +167,8 @@ struct Correlate : Kernel {
   void add(const Cell& cell, const Pixels& pixels, Real* packed) const {
     const Tiles& tiles = tiles_for(cell.shape);
     const Real* gradients = dy + cell.block * dy_plane;
-    const PixelSpan span = {pixels.inputs, pixels.outputs, pixels.count};
-    for (Index tap = cell.first_tap; tap < cell.last_tap; tap += tiles.taps) {
-      const int count = smaller<Index>(tiles.taps, cell.last_tap - tap);
-      tiles.correlate[size_for(count, tiles.taps)](x, gradients, dy_plane, span, taps + tap, count,
-                                                   packed + cell.weights);
-    }
+    correlate(tiles, x, gradients, dy_plane, {pixels.inputs, pixels.outputs, pixels.count}, taps + cell.first_tap,
+              cell.last_tap - cell.first_tap, packed + cell.weights);
     for (int first = 0; cell.bias >= 0 && first < tiles.outputs; first += kBlock) {
       const Real* block = gradients + first / kBlock * dy_plane;
       Pack sum = {};

@@ -145,12 +145,10 @@ CG_INLINE Wide cycled(const Real* from, std::integer_sequence<int, kLane...>) {
   if constexpr (kCount == kLanes) {
     return load<Wide>(from);
   } else if constexpr (kCount == 2 && kIsFloat) {
-    typedef double Pairs __attribute__((vector_size(kVectorBytes)));
-    double pair;
+    typedef std::int64_t Pairs __attribute__((vector_size(kVectorBytes)));
+    std::int64_t pair;
     __builtin_memcpy(&pair, from, sizeof(pair));
-    Pairs pairs;
-    CG_UNROLL for (int lane = 0; lane < kLanes / 2; ++lane) pairs[lane] = pair;
-    return (Wide)pairs;
+    return (Wide)(Pairs{} + pair);
 #if defined(__AVX512F__)
   } else if constexpr (kBytes == 16) {
     return (Wide)_mm512_maskz_broadcast_f32x4(-1, _mm_loadu_ps((const float*)from));

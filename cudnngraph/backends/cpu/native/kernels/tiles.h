@@ -157,5 +157,14 @@ CG_INLINE const Tiles& tiles_for(Index shape) {
   return tiles_for(shape, std::make_integer_sequence<int, kTileShapes.count>{});
 }
 
+// correlate_tile, for any number of taps.
+CG_INLINE void correlate(const Tiles& tiles, const Real* x, const Real* dy, Index dy_plane, const PixelSpan& pixels,
+                         const Tap* taps, Index count, Real* dw) {
+  for (Index first = 0; first < count; first += tiles.taps) {
+    const int some = smaller<Index>(tiles.taps, count - first);
+    tiles.correlate[size_for(some, tiles.taps)](x, dy, dy_plane, pixels, taps + first, some, dw);
+  }
+}
+
 }  // namespace
 }  // namespace cg

@@ -1,0 +1,274 @@
+// Winograd's F(4x4, 3x3): 36 multiplications for 16 outputs, in place of 144. y = A'[(G w G') * (B' x B)]A, where
+// the product at each of the 36 points is a 1x1 convolution over tiles, done by the tiles of direct convolution.
+// A dilated layer is several plain ones, interleaved: a tile's pixels are then `dilation` apart.
+#pragma once
+
+#include "finish.h"
+#include "tiles.h"
+
+namespace cg {
+namespace {
+
+constexpr int kPoints = 36;
+
+// The matrices, each applied along one axis. They come from the points 0, 1, -1, 2, -2 and infinity.
+
+struct InputTransform {  // B'
+  static constexpr int kIn = 6, kOut = 6;
+  template <class V>
+  CG_INLINE void apply(const V* d, V* v) {
+    const V even = d[4] - 4 * d[2], odd = d[3] - 4 * d[1], wide_even = d[4] - d[2], wide_odd = d[3] - d[1];
+    v[0] = 4 * d[0] - 5 * d[2] + d[4], v[1] = even + odd, v[2] = even - odd;
+    v[3] = wide_even + 2 * wide_odd, v[4] = wide_even - 2 * wide_odd, v[5] = 4 * d[1] - 5 * d[3] + d[5];
+  }
+};
+
+struct OutputTransform {  // A'
+  static constexpr int kIn = 6, kOut = 4;
+  template <class V>
+  CG_INLINE void apply(const V* m, V* y) {
+    const V even = m[1] + m[2], odd = m[1] - m[2], wide_even = m[3] + m[4], wide_odd = m[3] - m[4];
+    y[0] = m[0] + even + wide_even, y[1] = odd + 2 * wide_odd;
+    y[2] = even + 4 * wide_even, y[3] = odd + 8 * wide_odd + m[5];
+  }
+};
+
+struct GradientTransform {  // A
+  static constexpr int kIn = 4, kOut = 6;
+  template <class V>
+  CG_INLINE void apply(const V* y, V* m) {
+    const V even = y[0] + y[2], odd = y[1] + y[3], wide_even = y[0] + 4 * y[2], wide_odd = y[1] + 4 * y[3];
+    m[0] = y[0], m[1] = even + odd, m[2] = even - odd;
+    m[3] = wide_even + 2 * wide_odd, m[4] = wide_even - 2 * wide_odd, m[5] = y[3];
+  }
+};
+
+constexpr Real kSixth = Real(1) / 6;
+
+struct FilterTransform {  // G
+  static constexpr int kIn = 3, kOut = 6;
+  template <class V>
+  CG_INLINE void apply(const V* w, V* u) {
+    const V even = w[0] + w[2], wide_even = w[0] / 4 + w[2], wide_odd = w[1] / 2;
+    u[0] = w[0] / 4, u[1] = (even + w[1]) * -kSixth, u[2] = (even - w[1]) * -kSixth;
+    u[3] = (wide_even + wide_odd) * kSixth, u[4] = (wide_even - wide_odd) * kSixth, u[5] = w[2];
+  }
+};
+
+struct FilterGradientTransform {  // G'
+  static constexpr int kIn = 6, kOut = 3;
+  template <class V>
+  CG_INLINE void apply(const V* u, V* w) {
+    const V even = u[1] + u[2], odd = u[1] - u[2], wide_even = u[3] + u[4], wide_odd = u[3] - u[4];
+    w[0] = u[0] / 4 + (wide_even / 4 - even) * kSixth;
+    w[1] = (wide_odd / 2 - odd) * kSixth;
+    w[2] = (wide_even - even) * kSixth + u[5];
+  }
+};
+
+// Along both axes of a square, whose elements `get(row, column)` gives and `put(row, column, value)` takes.
+template <class Transform, class Get, class Put>
+CG_INLINE void transform(Get get, Put put) {
+  using V = decltype(get(0, 0));
+  V across[Transform::kIn][Transform::kOut], in[Transform::kIn], out[Transform::kOut];
+  CG_UNROLL for (int row = 0; row < Transform::kIn; ++row) {
+    CG_UNROLL for (int column = 0; column < Transform::kIn; ++column) in[column] = get(row, column);
+    Transform::apply(in, across[row]);
+  }
+  CG_UNROLL for (int column = 0; column < Transform::kOut; ++column) {
+    CG_UNROLL for (int row = 0; row < Transform::kIn; ++row) in[row] = across[row][column];
+    Transform::apply(in, out);
+    CG_UNROLL for (int row = 0; row < Transform::kOut; ++row) put(row, column, out[row]);
+  }
+}
+
+// Between packed weights, (9, size), and their transforms, (36, size). An item is a chunk of `size`.
+struct FilterKernel : Kernel {
+  using Kernel::Kernel;
+  Real *filters = arg("filters"), *points = arg("points");
+  Index size = arg("size"), chunk = arg("chunk");
+};
+
+struct WinogradFilters : FilterKernel {
+  using FilterKernel::FilterKernel;
+
+  void run(Index item) const override {
+    for (Index i = item * chunk; i < smaller(item * chunk + chunk, size); i += kLanes) {
+      transform<FilterTransform>(
+          [&](int row, int column) { return load<Wide>(filters + (row * 3 + column) * size + i); },
+          [&](int row, int column, Wide u) { store(points + (row * 6 + column) * size + i, u); });
+    }
+  }
+};
+
+struct WinogradFilterGradients : FilterKernel {
+  using FilterKernel::FilterKernel;
+  Index copies = arg("copies");
+
+  void run(Index item) const override {
+    for (Index i = item * chunk; i < smaller(item * chunk + chunk, size); i += kLanes) {
+      const auto sum_of_copies = [&](int row, int column) {
+        Wide sum = {};
+        for (Index copy = 0; copy < copies; ++copy)
+          sum += load<Wide>(points + (copy * kPoints + row * 6 + column) * size + i);
+        return sum;
+      };
+      transform<FilterGradientTransform>(
+          sum_of_copies, [&](int row, int column, Wide w) { store(filters + (row * 3 + column) * size + i, w); });
+    }
+  }
+};
+
+// Output channels that fit one register tile.
+struct Strip {
+  Index block, shape, first_tap, last_tap;
+  Index weights, bias;  // offsets in the packed order
+};
+
+// The tiles of one branch, and the memory that a thread transforms a run of them in.
+struct Tiling {
+  Index x_rows, x_columns, y_rows, y_columns;
+  Index row_step, column_step;    // the dilation
+  Index row_shift, column_shift;  // from a tile's first output to its first input
+  Index x_blocks, x_plane;
+  Index per_sample, count, run;  // tiles
+  const Index* corners;          // (per_sample, 2): the first output of each
+  Index x_point, y_point;        // elements from one point to the next, for a run's inputs and outputs
+  Real* scratch;
+  Index scratch_size;  // for each thread
+
+  static constexpr int kMostRun = 96;
+
+  // The offsets of a square's pixels in a plane; negative for those outside it.
+  template <int kSide>
+  void locate(Index tile, Index rows, Index columns, Index top, Index left, Index (&offsets)[kSide][kSide]) const {
+    const Index sample = tile / per_sample, *corner = corners + 2 * (tile - sample * per_sample);
+    for (int i = 0; i < kSide; ++i) {
+      for (int j = 0; j < kSide; ++j) {
+        const Index row = corner[0] + top + i * row_step, column = corner[1] + left + j * column_step;
+        const bool inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns);
+        offsets[i][j] = inside ? ((sample * rows + row) * columns + column) * kBlock : -1;
+      }
+    }
+  }
+
+  void locate_outputs(Index tile, Index (&offsets)[4][4]) const { locate(tile, y_rows, y_columns, 0, 0, offsets); }
+
+  // to[point][block] = the transform of that square of each block of `from`, with zeros outside.
+  template <class Transform>
+  static void to_points(const Real* from, Index plane, Index blocks,
+                        const Index (&offsets)[Transform::kIn][Transform::kIn], Real* to, Index point) {
+    for (Index block = 0; block < blocks; ++block, from += plane, to += kBlock) {
+      transform<Transform>([&](int i, int j) { return offsets[i][j] < 0 ? Pack{} : load<Pack>(from + offsets[i][j]); },
+                           [&](int i, int j, Pack v) { store(to + (i * 6 + j) * point, v); });
+    }
+  }
+
+  // Fills points[36][tiles][channels], and says where each tile starts.
+  void transform_inputs(const Real* x, Index first, Index tiles, Real* points, Index* starts) const {
+    for (Index t = 0; t < tiles; ++t) {
+      Index offsets[6][6];
+      locate(first + t, x_rows, x_columns, row_shift, column_shift, offsets);
+      starts[t] = t * x_blocks * kBlock;
+      to_points<InputTransform>(x, x_plane, x_blocks, offsets, points + starts[t], x_point);
+    }
+  }
+};
+
+// Forward and data gradient. An item is a run of tiles.
+struct WinogradGather : Finisher {
+  using Finisher::Finisher;
+  const Real *x = arg("x"), *weights = arg("weights");
+  Index size = arg("size"), first_block = arg("first_block"), strip_count = arg("strip_count");
+  const Tiling* tiling = arg("tiling");
+  const Strip* strips = arg("strips");
+  const Tap* taps = arg("taps");
+
+  void run_on(int thread, Index item) const override {
+    const Tiling t = *tiling;
+    const Index first = item * t.run, count = smaller(t.run, t.count - first);
+    Real *inputs = t.scratch + thread * t.scratch_size, *sums = inputs + kPoints * t.x_point;
+    Index starts[Tiling::kMostRun + kMostStreams] = {};
+    t.transform_inputs(x, first, count, inputs, starts);
+    for (const Strip* strip = strips; strip != strips + strip_count; ++strip) {
+      const Tiles& tiles = tiles_for(strip->shape);
+      for (int point = 0; point < kPoints; ++point) {
+        for (Index p = 0; p < count; p += tiles.pixels) {
+          tiles.gather[size_for(count - p, tiles.pixels)](
+              inputs + point * t.x_point, starts + p, taps + strip->first_tap, taps + strip->last_tap,
+              weights + point * size + strip->weights, sums + point * t.y_point + p * tiles.outputs);
+        }
+      }
+      for (Index p = 0; p < count; ++p) finish_tile(t, first + p, sums + p * tiles.outputs, *strip, tiles.outputs);
+    }
+  }
+
+  void finish_tile(const Tiling& t, Index tile, const Real* sums, const Strip& strip, int outputs) const {
+    Index offsets[4][4], pixels[16], slots[4][4], count = 0;
+    t.locate_outputs(tile, offsets);
+    for (int i = 0; i < 4; ++i) {
+      for (int j = 0; j < 4; ++j) {  // those outside y share a spare slot
+        slots[i][j] = (offsets[i][j] < 0 ? 16 : count) * kBlock;
+        if (offsets[i][j] >= 0) pixels[count++] = offsets[i][j];
+      }
+    }
+    for (int channel = 0; channel < outputs; channel += kBlock) {
+      alignas(64) Real results[17 * kBlock];
+      transform<OutputTransform>([&](int i, int j) { return load<Pack>(sums + (i * 6 + j) * t.y_point + channel); },
+                                 [&](int i, int j, Pack v) { store(results + slots[i][j], v); });
+      finish(first_block + strip.block + channel / kBlock, results, kBlock, outputs - channel, pixels, count);
+    }
+  }
+};
+
+// The weight gradient at the 36 points. An item sums its share of the tiles into a copy of its own.
+struct WinogradCorrelate : Kernel {
+  using Kernel::Kernel;
+  const Real *x = arg("x"), *dy = arg("dy");
+  Real* points = arg("points");
+  Index dy_plane = arg("dy_plane"), size = arg("size"), copies = arg("copies"), strip_count = arg("strip_count");
+  const Tiling* tiling = arg("tiling");
+  const Strip* strips = arg("strips");
+  const Tap* taps = arg("taps");
+
+  void run(Index copy) const override {
+    const Tiling t = *tiling;
+    Real *inputs = t.scratch + copy * t.scratch_size, *own = points + copy * kPoints * size;
+    __builtin_memset(own, 0, kPoints * size * sizeof(Real));
+    const Index end = t.count * (copy + 1) / copies;
+    for (Index first = t.count * copy / copies; first < end; first += t.run) {
+      const Index count = smaller(t.run, end - first);
+      Index starts[Tiling::kMostRun];
+      t.transform_inputs(x, first, count, inputs, starts);
+      for (const Strip* strip = strips; strip != strips + strip_count; ++strip)
+        add(t, *strip, first, count, inputs, starts, own);
+    }
+  }
+
+  void add(const Tiling& t, const Strip& strip, Index first, Index count, Real* inputs, const Index* starts,
+           Real* own) const {
+    const Tiles& tiles = tiles_for(strip.shape);
+    const Index blocks = (tiles.outputs + kBlock - 1) / kBlock;
+    Real* gradients = inputs + kPoints * t.x_point;
+    Index places[Tiling::kMostRun];
+    for (Index p = 0; p < count; ++p) {
+      Index offsets[4][4];
+      t.locate_outputs(first + p, offsets);
+      places[p] = p * blocks * kBlock;
+      t.to_points<GradientTransform>(dy + strip.block * dy_plane, dy_plane, blocks, offsets, gradients + places[p],
+                                     t.y_point);
+      // Point (1, 1) is the sum of the tile, and the last point reaches the last tap unchanged: so comes the bias.
+      for (Index at = 0; at < blocks * kBlock; at += kBlock) {
+        Real* bias = own + (kPoints - 1) * size + strip.bias + at;
+        store(bias, load<Pack>(bias) + load<Pack>(gradients + 7 * t.y_point + places[p] + at));
+      }
+    }
+    for (int point = 0; point < kPoints; ++point) {
+      correlate(tiles, inputs + point * t.x_point, gradients + point * t.y_point, kBlock, {starts, places, count},
+                taps + strip.first_tap, strip.last_tap - strip.first_tap, own + point * size + strip.weights);
+    }
+  }
+};
+
+}  // namespace
+}  // namespace cg
