@@ -17,10 +17,13 @@ Padding: TypeAlias = int | tuple[tuple[int, int], ...] | Literal["same"]
 MAX_SIZE = 2**31 - 1
 MAX_ELEMENTS = 2**40
 MAX_SPATIAL_AXES = 3
+MAX_RANGE = 2**20  # items: a range can name more than any memory holds
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    if isinstance(value, range):
+        return not value[MAX_RANGE:]
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def integer(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:

@@ -9,9 +9,16 @@ from .errors import ArgumentError, FileError
 
 
 def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not Path(path).name:
+    """Of a file that may not exist yet. A pipe would block a reader, and a writer would replace a device."""
+    try:
+        text = os.fsdecode(os.fsencode(path))  # type: ignore[arg-type]
+    except (TypeError, UnicodeError):
+        text = ""
+    if "\0" in text or not Path(text).name:
         raise ArgumentError(f"path must name a file, not {path!r}.")
-    return Path(path)
+    if os.path.exists(text) and not os.path.isfile(text):  # noqa: PTH110, PTH113 (these never raise)
+        raise FileError(f"{text} is a folder, pipe or device. Name an ordinary file.")
+    return Path(text)
 
 
 def cache_folder() -> Path:

@@ -58,8 +58,9 @@ class DataType(Flag):
 
     @classmethod
     def parse(cls, name: str, value: Any) -> Self:
-        is_numpy = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number))
-        return super().parse(name, np.dtype(value).name if is_numpy else value)
+        if isinstance(value, type) and issubclass(value, np.number):
+            value = value.__name__
+        return super().parse(name, value.name if isinstance(value, np.dtype) else value)
 
     @classmethod
     def parse_real(cls, name: str, value: Any) -> Self:

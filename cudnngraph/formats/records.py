@@ -1,12 +1,12 @@
 """Ops, losses, optimizers and schedules as JSON: {"type": tag, ...fields}. Each record validates its own fields."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from ..core.errors import ArgumentError, FormatError, StateError
 from ..graph import ops, optimizers, schedules
-from ..graph.losses import BUILTIN_LOSSES, CustomLoss, custom_name
+from ..graph.losses import BUILTIN_LOSSES, CustomLoss, custom_name, is_custom
 
 OPS: Mapping[str, type] = ops.OPS
 LOSSES: Mapping[str, type] = {**BUILTIN_LOSSES, "custom": CustomLoss}
@@ -50,7 +50,9 @@ def decode(entry: Mapping[str, Any], family: Mapping[str, type], custom: Mapping
     fields = dict(entry)
     tag = fields.pop("type")
     if tag == "custom" and family is SCHEDULES:
-        return custom.get(fields["name"], MissingSchedule(fields["name"]))
+        return (
+            _supplied(custom, fields["name"], callable) if fields["name"] in custom else MissingSchedule(fields["name"])
+        )
     if tag not in family:
         raise FormatError(f'"{tag}" is not one of {", ".join(family)}. The file may need a newer cudnngraph.')
     if tag == "custom":
@@ -58,10 +60,16 @@ def decode(entry: Mapping[str, Any], family: Mapping[str, type], custom: Mapping
             raise MissingCustom(
                 f'it uses your own "{fields["name"]}". Pass custom={{"{fields["name"]}": ...}} to cg.load.'
             )
-        fields["code"] = custom[fields["name"]]
+        fields["code"] = _supplied(custom, fields["name"], is_custom)
     if isinstance(fields.get("rate"), dict):
         fields["rate"] = decode(fields["rate"], SCHEDULES, custom)
     return family[tag](**fields)
+
+
+def _supplied(custom: Mapping[str, Any], name: str, fits: Callable[[Any], bool]) -> Any:
+    if not fits(custom[name]):
+        raise MissingCustom(f'custom["{name}"] is {custom[name]!r}. Give an object like the one that was saved.')
+    return custom[name]
 
 
 class MissingCustom(ArgumentError):

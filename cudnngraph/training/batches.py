@@ -136,7 +136,7 @@ class IterableSource:
     def steps_left(self) -> int | None:
         try:
             return len(self._batches)  # type: ignore[arg-type]
-        except TypeError:  # a generator, or a loader over one
+        except (TypeError, OverflowError):  # a generator, or a loader over one
             return None
 
     def rest_of_pass(self) -> Iterator[Batch]:

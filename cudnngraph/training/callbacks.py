@@ -63,7 +63,7 @@ class Checkpoint(Monitor):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.fields(self, best_only=checks.boolean)
-        if not as_path(self.path).parent.is_dir():
+        if not os.path.isdir(as_path(self.path).parent):  # noqa: PTH112 (this never raises)
             raise FileError(f"cannot save checkpoints to {self.path}: its folder does not exist.")
         if (self.monitor or self.maximize) and not self.best_only:
             raise ArgumentError("monitor and maximize choose the best epoch, so they need best_only=True.")
