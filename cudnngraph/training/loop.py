@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -46,11 +46,11 @@ class Options:
     augment: Callable[..., Any] | None
     metrics: Any
     validation: Any
-    callbacks: Iterable[Callable[..., Any]]
+    callbacks: Sequence[Callable[..., Any]]
 
     def __post_init__(self) -> None:
         checks.fields(self, epochs=checks.integer, steps_per_epoch=checks.optional(checks.integer))
-        checks.fields(self, callbacks=lambda _, given: tuple(given) if isinstance(given, Iterable) else (given,))
+        checks.fields(self, callbacks=lambda _, given: checks.as_list(given))
         parse_metrics("metrics", self.metrics)
         for function in (*self.callbacks, *([] if self.augment is None else [self.augment])):
             if not callable(function) or isinstance(function, type):
@@ -64,7 +64,7 @@ def fit(network: object, learner: Learner, source: batches.Source, options: Opti
     for epoch in range(1, options.epochs + 1):
         title, start, steps = f"epoch {epoch}/{options.epochs}", time.monotonic(), options.steps_per_epoch
         with progress_bar(title, steps or source.steps_left()) as advance:
-            figures = _train(
+            figures, sample = _train(
                 learner,
                 itertools.islice(endless, steps) if steps else source.rest_of_pass(),
                 options,
@@ -75,7 +75,11 @@ def fit(network: object, learner: Learner, source: batches.Source, options: Opti
             history.setdefault(name, []).append(value)
         shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
         print(f"{title}  {shown}  ({time.monotonic() - start:.1f} s)", file=sys.stderr)
-        stops = [callback(network, history) for callback in options.callbacks]  # every one runs, even on the last epoch
+        if options.callbacks and not math.isfinite(float(learner.score(sample, with_outputs=False)[0])):
+            # A last step's own loss does not show that it ruined the weights, and a checkpoint must not keep them.
+            warnings.warn(f"{title} ended with a loss that is not finite, so no callback ran.", stacklevel=3)
+            continue
+        stops = [callback(network, history) for callback in options.callbacks]  # each runs, whichever stops
         if any(stop is True or stop is np.True_ for stop in stops):
             break
     return history
@@ -123,12 +127,13 @@ def _validator(learner: Learner, options: Options) -> Callable[[], dict[str, flo
 
 def _train(
     learner: Learner, stream: Iterator[Batch], options: Options, advance: Callable[[str], None]
-) -> dict[str, float]:
+) -> tuple[dict[str, float], Batch]:
+    """One epoch's figures, and its last batch that had a finite loss."""
     tally = Tally(learner.lowering, parse_metrics("metrics", options.metrics))
     good = skipped = in_a_row = 0
     for batch, loss, outputs in _lagging(_steps(learner, stream, options)):
         if math.isfinite(float(loss)):
-            good, in_a_row = good + 1, 0
+            good, in_a_row, good_batch = good + 1, 0, batch
             tally.add_loss(loss)
             tally.add_metrics(batch, outputs)
         else:
@@ -147,7 +152,7 @@ def _train(
             f"{skipped} steps were skipped, since their loss was not finite. It starts at {cause}.",
             stacklevel=4,
         )
-    return tally.figures()
+    return tally.figures(), good_batch
 
 
 Outcome = tuple[Batch, StepLoss, list[Array]]
