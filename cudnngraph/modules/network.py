@@ -1,14 +1,14 @@
 """A graph of layers with its losses: the thing that is trained, saved and run."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from ..builder import Builder, Layer, Value
 from ..builder.tracing import replay, trace
 from ..core import checks
-from ..core.errors import ArgumentError, blaming
+from ..core.errors import ArgumentError, Error, blaming
 from ..core.wording import show_names
 from ..graph.graph import Graph
 from ..graph.losses import AnyLoss, BuiltinLoss, parse_loss
@@ -100,7 +100,7 @@ class Network(Lifecycle):
         augment: Callable[..., Any] | None = None,
         metrics: Sequence[Any] = (),
         validation: Any = None,
-        callbacks: Iterable[Callable[..., Any]] = (),
+        callbacks: Sequence[Callable[..., Any]] = (),
     ) -> dict[str, list[float]]:
         """Train on arrays, or on an iterable of `train_step`'s arguments. Returns each epoch's figures by name.
 
@@ -159,14 +159,22 @@ class Network(Lifecycle):
     def resize(self, dims: Sequence[int] | Sequence[Sequence[int]]) -> None:
         """Plan for another batch or image size (a list, for several inputs), with the same weights and new tensors."""
         with self._engine() as engine:
-            graph, was_tuned = engine.lowering.graph, engine.report
-            shapes = dims if checks.is_sequence(dims) and len(dims) and checks.is_sequence(dims[0]) else [dims]
-            input_dims = self._feeder.dims_of([checks.dims("dims", shape) for shape in shapes])
-            self._values = replay(self.builder, graph, input_dims, self._feeder.wanted_gradients)
+            several = checks.is_sequence(dims) and len(dims) and checks.is_sequence(dims[0])
+            shapes = [checks.dims("dims", shape) for shape in (dims if several else [dims])]
+            old, input_dims = engine.lowering, self._feeder.dims_of(shapes)
+            values = replay(self.builder, old.graph, input_dims, self._feeder.wanted_gradients)
+            was_tuned, choices, tensors = engine.report, engine.choices(), self._ports.tensors
             engine.change(input_dims=input_dims)
-            self._ports.tensors.clear()
-            if was_tuned:
+            self._ports.tensors = {}
+            try:
+                if was_tuned:
+                    self._tune(engine, engine.settings)
+            except Error:  # back to the size that worked
+                engine.change(input_dims=old.input_dims)
+                engine.saved_choices, self._ports.tensors = choices, tensors
                 self._tune(engine, engine.settings)
+                raise
+            self._values = values
 
     def fold_batch_norm(self) -> None:
         """Fold each batch norm into the convolutions before it, where nothing else reads their output or weights.
@@ -239,6 +247,8 @@ class Network(Lifecycle):
     def _fed(self) -> Iterator[Feeder]:
         """The feeder, after whichever init step was skipped."""
         with self._engine() as engine:
+            if any(self._listed.values()):  # a list may have been changed in place
+                self._check_ports(engine.lowering)
             if not engine.state:
                 engine.set_optimizer(Adam(1e-3))
             if not engine.report:

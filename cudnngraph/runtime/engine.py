@@ -1,6 +1,7 @@
 """A graph with its weights, optimizer state and programs. It knows which call may follow which."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ..backends.interface import Backend, Memory
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import OutOfMemoryError, StateError
-from ..core.wording import show_bytes
+from ..core.wording import show_bytes, show_dims
 from ..graph.lowering import Lowering
 from ..graph.ops import Dropout
 from ..graph.optimizers import Optimizer
@@ -91,9 +92,10 @@ class Engine:
         self._executor, self.report, self._missing_activations = None, None, NO_FORWARD
         needed, free = arena_bytes + coming_bytes, self.backend.free_bytes()
         if needed > free:
+            largest = max(self.lowering.slots.values(), key=lambda slot: math.prod(slot.dims))
             raise OutOfMemoryError(
                 f"training needs {show_bytes(needed)} on {self.backend.device}, but {show_bytes(free)} is free. "
-                "Use a smaller batch or image."
+                f'The largest value is "{largest.name}", {show_dims(largest.dims)}. Use a smaller batch or image.'
             )
         tuner = Tuner(self.backend, settings, spare_bytes=(free - needed) // 2)
         report = tuner.tune(steps, arena_bytes, self.saved_choices)
@@ -179,6 +181,8 @@ class Engine:
 
     def step(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...]) -> None:
         lowering.check_training()
+        if not self._missing_activations:  # any gradients that backward() left are replaced and used here
+            self._gradient_writes = self._count_gradient_writes()
         self._overwrite_activations("train_step()")
         state, program = self._require_state("train_step()"), self.step_program(lowering, ports, weighted)
         state.send_rate()

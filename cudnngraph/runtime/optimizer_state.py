@@ -35,7 +35,6 @@ class OptimizerState:
             )
             if spec.is_statistic:
                 self._statistics[name] = value, good
-                owned.append(good)
             else:
                 updates = Dense(f"updates:{name}", (1,), DataType.FLOAT64)
                 self._trained[name] = Trained(
@@ -46,6 +45,7 @@ class OptimizerState:
             weights.handle, {each.name: TensorDescriptor(each.dims, dtype=each.dtype) for each in owned}
         )
         for name, (_, good) in self._statistics.items():
+            self.tensors[good.name] = weights.last_good[name]
             self.tensors[good.name].copy_from(weights.values[name])
         if lowering.loss_scale:
             self.tensors[lowering.loss_scale.name].copy_from([FIRST_LOSS_SCALE, 0])

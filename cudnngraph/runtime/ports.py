@@ -77,10 +77,10 @@ class Ports:
         if len(tensors) != len(edges):
             raise ShapeError(f"{role} has {len(tensors)} tensors where {len(edges)} are needed. Bind a list.")
         for index, tensor in enumerate(tensors):
-            if tensor is None:
+            if tensor is None and (role == "dx" or not edges[index]):
                 continue
             name = role if len(edges) == 1 else f"{role}[{index}]"
-            require_tensor(name, tensor, self.handle)
+            tensor = require_tensor(name, tensor, self.handle)
             if not edges[index]:
                 raise ArgumentError(f"{name} must be None: that output has no loss.")
             got, wanted = tensor.descriptor, descriptor(lowering, role, index)
@@ -111,11 +111,12 @@ def descriptor(lowering: Lowering, role: str, index: int) -> TensorDescriptor:
     return TensorDescriptor(edge.shape, edge.layout, edge.dtype)
 
 
-def require_tensor(name: str, tensor: object, handle: Handle) -> None:
+def require_tensor(name: str, tensor: object, handle: Handle) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise ArgumentError(f"{name} must be a Tensor, not {type(tensor).__name__}. Make one with b.tensor(...).")
     if tensor._handle is not handle:
         raise ArgumentError(f"{name} lives on another handle. Copy it with b.tensor({name}.numpy()).")
+    return tensor
 
 
 def _without_channels(shape: Dims, layout: Layout) -> Dims:

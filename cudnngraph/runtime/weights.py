@@ -31,6 +31,7 @@ class Weights:
         self.seed = seed
         self.values: dict[str, Tensor] = {}
         self.grads: dict[str, Tensor] = {}
+        self.last_good: dict[str, Tensor] = {}  # of each running statistic: what a skipped step goes back to
 
     def draw_missing(
         self, specs: Mapping[str, ParameterSpec], dtype: DataType, given: Mapping[str, Array] | None = None
@@ -46,6 +47,7 @@ class Weights:
         grads = flat_tensors(
             self.handle, {name: each for name, each in missing.items() if not specs[name].is_statistic}
         )
+        last_good = flat_tensors(self.handle, {name: missing[name] for name in missing if name not in grads})
         for name, tensor in values.items():
             # A stream per name, so that a layer's weights do not depend on which others exist.
             spec, random = specs[name], np.random.default_rng(name_hash(self.seed, name))
@@ -57,3 +59,4 @@ class Weights:
                 tensor.fill(spec.mean)
         self.values |= values
         self.grads |= grads
+        self.last_good |= last_good
