@@ -1,7 +1,5 @@
 """Pooling and upsampling."""
 
-import dataclasses
-
 import numpy as np
 
 from ...core.arrays import Array
@@ -23,13 +21,12 @@ def _winners(pooling: steps.Pooling, x: Array) -> tuple[Array, Array]:
 
 
 def _divisors(pooling: steps.Pooling) -> Array:
-    window = pooling.window
-    if pooling.mode is PoolingMode.AVERAGE_INCLUDE_PADDING:
-        padded = tuple(map(sum, zip(window.input, window.before, pooling.after, strict=True)))
-        window = dataclasses.replace(window, input=padded, before=(0,) * len(padded))
-    counts = np.zeros(window.output)
-    for _, _, outputs in taps(window):
-        counts[outputs] += 1
+    """How many positions each window averages."""
+    window, counts = pooling.window, np.ones(())
+    for axis, (size, before, after) in enumerate(zip(window.input, window.before, pooling.after, strict=True)):
+        starts = np.arange(window.output[axis]) * window.stride[axis] - before
+        counted = (-before, size + after) if pooling.mode is PoolingMode.AVERAGE_INCLUDE_PADDING else (0, size)
+        counts = np.multiply.outer(counts, np.clip(starts + window.kernel[axis], *counted) - np.clip(starts, *counted))
     return counts
 
 

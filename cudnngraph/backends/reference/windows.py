@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import TypeAlias
 
+import numpy as np
+
 from ...core.checks import Dims
 from ...core.geometry import Window
 
@@ -19,13 +21,18 @@ def taps(window: Window) -> Iterator[tuple[Dims, Index, Index]]:
 
 def _axis_taps(window: Window, axis: int) -> Iterator[tuple[int, slice, slice]]:
     stride = window.stride[axis]
-    for tap in range(window.kernel[axis]):
+    for tap in _useful_taps(window, axis):
         shift = tap * window.dilation[axis] - window.before[axis]  # output o reads o * stride + shift
         first = max(0, -(shift // stride))
         last = min(window.output[axis] - 1, (window.input[axis] - 1 - shift) // stride)
-        if first <= last:
-            yield (
-                tap,
-                slice(first * stride + shift, last * stride + shift + 1, stride),
-                slice(first, last + 1),
-            )
+        yield tap, slice(first * stride + shift, last * stride + shift + 1, stride), slice(first, last + 1)
+
+
+def _useful_taps(window: Window, axis: int) -> list[int]:
+    """Those that meet a real input. A window may be almost all padding, so they are found from the outputs."""
+    starts = np.arange(window.output[axis]) * window.stride[axis] - window.before[axis]
+    firsts, stops = (
+        np.clip(-((starts - edge) // window.dilation[axis]), 0, window.kernel[axis]).tolist()
+        for edge in (0, window.input[axis])
+    )
+    return sorted({tap for span in set(map(range, firsts, stops)) for tap in span})
