@@ -87,7 +87,7 @@ class Branch:
         """In (9, size), for each element of the weight."""
         offsets = self.problem.taps[self.problem.links[0].tap, 4:]
         taps = (offsets - offsets.min(axis=0)) // self.dilation @ (3, 1)
-        return np.add.outer(self.packing.weight_positions[0], (taps * self.size).astype(np.int32)).ravel()
+        return np.ravel(self.packing.weight_positions[0][:, None] + (taps * self.size).astype(np.int32))
 
     def tile_arguments(self, task: Task) -> dict[str, Any]:
         """What both kernels take. The workspace holds the transformed weights, then each thread's tiles."""
