@@ -29,8 +29,8 @@ def test_cuda_does_not_fall_back():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "print([name for name in ('torch', 'cuda.bindings.driver', 'rich', 'PIL', 'matplotlib') if name in sys.modules])"
-    assert run_python(code) == "[]"
+    heavy = {"torch", "cuda.bindings.driver", "rich", "PIL", "matplotlib"}
+    assert heavy.isdisjoint(run_python("print(*sys.modules)").split())
 
 
 @pytest.mark.slow_if_simulated

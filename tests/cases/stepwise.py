@@ -17,6 +17,7 @@ from cudnngraph.core.flags import DataType
 from cudnngraph.graph.operands import Dense, Output, Slot, map_operands, operands
 from cudnngraph.graph.steps import ConvPass, Load, Step, Store
 from cudnngraph.runtime.program import compile_segments
+from cudnngraph.runtime.tensor import aligned
 from tests.cases.case import Rig
 from tests.numerics import error
 
@@ -66,33 +67,33 @@ def candidates(backend: Backend, step: Step, limit=2**30) -> list[Algorithm | No
 def faults(backend: Backend, example: Example, algorithm: Algorithm | None, dtype: str) -> list[str]:
     """What is wrong with the operands, or the bytes round them, after the step has run."""
     step, fence = example.step, Fence(backend)
-    memory, loads, stores, readable = {}, [], [], {}
-    for operand in {each.name: each for each in operands(step)}.values():
-        name, dense = operand.name, operand
+    loads, stores, readable = [], [], {}
+    for name, operand in {each.name: each for each in operands(step)}.items():
+        given = readable[name] = operand
         if isinstance(operand, Slot):  # its layout is the back end's secret
-            memory[name] = fence.allocate(name, backend.slot_bytes(operand))
-            dense = Dense(f"{name} copied out", operand.dims, operand.dtype.master)
-            stores.append(Store(name, operand, Output(dense)))
-            memory[dense.name] = fence.allocate(dense.name, dense.nbytes)
-        readable[name] = dense
-        if isinstance(operand, Slot):
-            dense = dataclasses.replace(dense, name=f"{name} copied in")
-            loads += [Load(name, dense, operand)] if name in example.before else []
-        memory[dense.name] = fence.allocate(dense.name, dense.nbytes)
-        if name in example.before:
-            backend.write(memory[dense.name], arrays.encode(name, example.before[name], dense.dtype))
+            given, readable[name] = (
+                Dense(f"{name} {way}", operand.dims, operand.dtype.master) for way in ("in", "out")
+            )
+            fence.add(name, backend.slot_bytes(operand))
+            fence.add(readable[name].name, given.nbytes)
+            loads += [Load(name, given, operand)] if name in example.before else []
+            stores.append(Store(name, operand, Output(readable[name])))
+        content = arrays.encode(name, example.before[name], given.dtype) if name in example.before else None
+        fence.add(given.name, given.nbytes, content)
+    fence.add("scratch", backend.scratch_bytes(step))
+    fence.add("workspace", algorithm.workspace_bytes if algorithm else 0)
+    fence.add("scratch of the copies", max(map(backend.scratch_bytes, loads + stores), default=0))
 
-    def task(step, algorithm=None):
-        scratch = fence.allocate("scratch", backend.scratch_bytes(step))
-        workspace = fence.allocate("workspace", algorithm.workspace_bytes if algorithm else 0)
-        return Task(step, memory, scratch, workspace, algorithm)
+    memory = fence.allocate()
+    spare = memory["scratch of the copies"]
+    before, after = ([Task(each, memory, spare, spare.slice(0, 0)) for each in copies] for copies in (loads, stores))
+    backend.compile([*before, Task(step, memory, memory["scratch"], memory["workspace"], algorithm), *after])()
+    contents, breached = fence.inspect()
 
-    segment = backend.compile([*map(task, loads), task(step, algorithm), *map(task, stores)])
-    segment()
-    found = [f"wrote outside {name}" for name in fence.breached()]
+    found = [f"wrote outside {name}" for name in breached]
     bound = BOUNDS["tf32" if algorithm and algorithm.tf32 else dtype]
     for name, dense in readable.items():
-        got, wanted = arrays.decode(backend.read(memory[dense.name]), dense.dtype), example.after[name]
+        got, wanted = arrays.decode(contents[dense.name], dense.dtype), example.after[name]
         if not np.array_equal(got, wanted, equal_nan=True) and error(got, wanted) > bound:
             found.append(f"{name} is off by {error(got, wanted):.1e}")
     title = f'{type(step).__name__} of "{step.layer}"' + (f" by {algorithm.name}" if algorithm else "")
@@ -100,23 +101,37 @@ def faults(backend: Backend, example: Example, algorithm: Algorithm | None, dtyp
 
 
 class Fence:
-    """Hands out memory that is full of NaN, with guard bytes on both sides."""
+    """Named buffers in one allocation. Each starts as NaN, and has guard bytes on both sides."""
 
     def __init__(self, backend: Backend):
         self._backend = backend
-        self._blocks = []
+        self._buffers: dict[str, np.ndarray] = {}
+        self._places: dict[str, slice] = {}
+        self._end = 0
 
-    def allocate(self, name: str, nbytes: int) -> Memory:
-        guard = _repeated(GUARD, GUARD_BYTES)
-        block = self._backend.allocate(nbytes + 2 * GUARD_BYTES)
-        self._backend.write(block, np.concatenate([guard, _repeated(GARBAGE, nbytes), guard]))
-        self._blocks.append((name, block))
-        return block.slice(GUARD_BYTES, nbytes)
+    def add(self, name: str, nbytes: int, content=None):
+        start = aligned(self._end) + GUARD_BYTES
+        self._buffers[name] = _repeated(GARBAGE, nbytes) if content is None else content.view(np.uint8)
+        self._places[name], self._end = slice(start, start + nbytes), start + nbytes + GUARD_BYTES
 
-    def breached(self) -> list[str]:
-        guard = _repeated(GUARD, GUARD_BYTES).tobytes()
-        contents = ((name, self._backend.read(block).tobytes()) for name, block in self._blocks)
-        return [name for name, raw in contents if not (raw.startswith(guard) and raw.endswith(guard))]
+    def allocate(self) -> dict[str, Memory]:
+        image = _repeated(GUARD, self._end)
+        for name, place in self._places.items():
+            image[place] = self._buffers[name]
+        self._block = self._backend.allocate(self._end)
+        self._backend.write(self._block, image)
+        return {name: self._block.slice(place.start, place.stop - place.start) for name, place in self._places.items()}
+
+    def inspect(self) -> tuple[dict[str, np.ndarray], list[str]]:
+        """The bytes of each buffer, and the names of those whose guards have changed."""
+        image = self._backend.read(self._block)
+        changed = image != _repeated(GUARD, self._end)
+        breached = [
+            name
+            for name, place in self._places.items()
+            if changed[place.start - GUARD_BYTES : place.start].any() or changed[place.stop :][:GUARD_BYTES].any()
+        ]
+        return {name: image[place] for name, place in self._places.items()}, breached
 
 
 def _repeated(pattern: int, nbytes: int):

@@ -193,8 +193,8 @@ CONVOLUTIONS = [
 ]
 
 REGIONS = [
-    Case("region", [IMAGE, Mask(MASK)], lambda b, x, mask: b.region_conv(5, 3)(x, mask)),
-    Case("region_changing", [IMAGE, Mask(MASK, (0.1, 0.6, 0, 1, 0.3))], regions(2, dilation=2), quick=True),
+    Case("region", [IMAGE, Mask(MASK)], lambda b, x, mask: b.region_conv(5, 3)(x, mask), quick=True),
+    Case("region_changing", [IMAGE, Mask(MASK, (0.1, 0.6, 0, 1, 0.3))], regions(2, dilation=2)),
     Case("region_empty", [IMAGE, Mask(MASK, (0,))], regions(2)),
     Case("region_full", [IMAGE, Mask(MASK, (1,))], regions(2, kernel=(1, 5), bias=False)),
     Case("region_sigmoid", [IMAGE, Mask(MASK)], regions(2, "sigmoid"), conv_mode="convolution"),
@@ -205,7 +205,7 @@ REGIONS = [
 ]
 
 MODULES = [
-    Case("compression", IMAGE, module("CompressionModule", [3, 5, 1])),
+    Case("compression", IMAGE, module("CompressionModule", [3, 5, 1]), quick=True),
     Case("compression_even", IMAGE, module("CompressionModule", [8, 8, 8], 4, padding_offset=2)),
     Case("decompression", IMAGE, module("DecompressionModule", [7, 1, 2])),
     Case("decompression_even", IMAGE, module("DecompressionModule", [8, 8, 8], 4), conv_mode="convolution"),
@@ -218,7 +218,7 @@ MODULES = [
     Case("decompression_3d", VOLUME, module("DecompressionModule", [2, 1], 2)),
     Case("vanilla", IMAGE, module("VanillaModule", 5, 3, stride=2, padding=2, dilation=2)),
     Case("output", IMAGE, module("OutputModule", 2, 3, padding=1)),
-    Case("u_net", IMAGE, u_net, loss="mse", quick=True),
+    Case("u_net", IMAGE, u_net, loss="mse"),
 ]
 
 

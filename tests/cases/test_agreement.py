@@ -26,7 +26,7 @@ def test_alpha_and_beta(case, fast_device):
     assert_all_close(Rig(case, fast_device).results(True), on_reference(case, True), BOUNDS[case.dtype])
 
 
-@each_case(lambda case: case.quick or case.name in ("classifier_nhwc", "residual", "several_losses"))
+@each_case(lambda case: case.quick or case.name in ("u_net", "classifier_nhwc", "residual", "several_losses"))
 @pytest.mark.slow_if_simulated
 @pytest.mark.parametrize(("dtype", "epsilon"), [("float16", 2**-10), ("bfloat16", 2**-7)])
 def test_sixteen_bits(case, dtype, epsilon, cuda_device):

@@ -14,6 +14,8 @@ from tests.cases.table import CASES, each_case
 
 OPTIMIZER = cg.Adam(0.01, l1=0.01, l2=0.1)
 
+EDGES_RUN = set()  # many cases begin and end with the very same steps, which need running only once
+
 
 def examples(rig, blended=False, round_=0):
     rig.prefill(blended)
@@ -26,8 +28,8 @@ def has_scalars(step):
     return isinstance(step, steps.Load) or any(isinstance(each, Output) for field in fields for each in field)
 
 
-def all_faults(case, device, dtype, math):
-    rig = Rig(case, device, optimizer=OPTIMIZER, dtype=dtype, math=math)
+def all_faults(case, device, dtype):
+    rig = Rig(case, device, optimizer=OPTIMIZER, dtype=dtype, math="default")
     backend = rig.net._feeder.engine.backend
     todo = examples(rig)
     for round_ in range(1, case.rounds):
@@ -35,6 +37,10 @@ def all_faults(case, device, dtype, math):
     todo += [each for each in examples(rig, blended=True) if has_scalars(each.step)]
     found = []
     for example in todo:
+        if isinstance(example.step, steps.Load | steps.Store | steps.Update):
+            if (backend.fingerprint, example.step) in EDGES_RUN:
+                continue
+            EDGES_RUN.add((backend.fingerprint, example.step))
         candidates = stepwise.candidates(backend, example.step)
         assert any(each is None or each.workspace_bytes == 0 for each in candidates)
         for algorithm in candidates:
@@ -44,20 +50,20 @@ def all_faults(case, device, dtype, math):
 
 @each_case()
 def test_every_candidate(case, fast_device):
-    assert all_faults(case, fast_device, case.dtype, "default") == []
+    assert all_faults(case, fast_device, case.dtype) == []
 
 
 @each_case(lambda case: case.dtype == "float32")
 @pytest.mark.slow
 def test_every_candidate_in_float64(case):
-    assert all_faults(case, "cpu", "float64", "default") == []
+    assert all_faults(case, "cpu", "float64") == []
 
 
 @each_case(lambda case: case.dtype == "float32")
 @pytest.mark.slow_if_simulated
 def test_every_candidate_in_sixteen_bits(case, cuda_device):
     dtype = ("float16", "bfloat16")[CASES.index(case) % 2]  # they differ only in a conversion
-    assert all_faults(case, cuda_device, dtype, "default") == []
+    assert all_faults(case, cuda_device, dtype) == []
 
 
 def test_the_table_reaches_every_kind_of_step():
