@@ -83,4 +83,6 @@ def b(device):
 @pytest.fixture(scope="session")
 def torch():
     """Imported only when a `peer` test runs."""
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(1)  # on tensors this small, its threads only spin
+    return torch

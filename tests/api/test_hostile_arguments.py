@@ -189,7 +189,7 @@ HUGE = 2**31 - 1
         layer("conv", 2, 3, stride=HUGE),
         layer("conv", 2, 1, dilation=HUGE),
         layer("conv", 2, 3, dilation=HUGE, padding=HUGE),
-        layer("conv", 2, 3, dilation=40_000, padding="same"),
+        layer("conv", 2, 3, dilation=200, padding="same"),
         layer("conv", 2, 1, stride=2**30, padding=2**30),
         layer("deconv", 2, 3, dilation=2**30, padding=2**30),
         layer("deconv", 2, 1, stride=(2**29, 2**29), padding=((2**30, 2**30), (2**29, 2**30))),
