@@ -478,6 +478,7 @@ class Driver:
         for node in graph.nodes:
             node.check_alive()
         self.gpu.count("graph_launches", "graph")
+        self.gpu.replayed.update(node.label for node in graph.nodes)
         stream.before_last_graph = stream.end.position
         for node in graph.nodes:
             stream.enqueue(node)

@@ -22,7 +22,7 @@ _FAULTS = {
 }
 
 
-def _kernel_names(cubin: bytes) -> list[str]:
+def kernel_names(cubin: bytes) -> list[str]:
     """The unmangled entry points in the cubin's ELF symbol table."""
     (table_offset,), (section_count,) = (
         struct.unpack_from("<Q", cubin, 40),
@@ -44,7 +44,7 @@ class Module(Resource):
 
     def __post_init__(self) -> None:
         require(self.cubin.startswith(b"\x7fELF"), "the image is not a cubin")
-        self.kernels = _kernel_names(self.cubin)
+        self.kernels = kernel_names(self.cubin)
         self.library, self.sm = compiler.build_for_host(self.cubin, self.kernels)
 
 

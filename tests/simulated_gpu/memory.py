@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.simulated_gpu.state import Resource, require
+from tests.simulated_gpu.state import Resource, Violation, require
 
 NAN_BYTE = 0xFF  # a NaN in every floating-point type
 _GUARD = b"\xad\x7f"  # a signalling NaN in float32, so even `x *= 1` changes it
@@ -65,22 +65,25 @@ class Allocation(Resource):
         self.end = self.address + self.nbytes
         back = self._start + self._length - self.end
         pattern = _GUARD * mmap.PAGESIZE
-        self._guards = {self._start: pattern[:_FRONT_GUARD], self.end: pattern[:back]}
+        self._guards = [
+            ((ctypes.c_char * length).from_address(address), pattern[:length])
+            for address, length in ((self._start, _FRONT_GUARD), (self.end, back))
+        ]
         self._set_guards()
 
     def _set_guards(self) -> None:
-        for address, guard in self._guards.items():
-            ctypes.memmove(address, guard, len(guard))
+        for memory, guard in self._guards:
+            memory.raw = guard
 
     def check_guards(self, culprit: str) -> None:
-        intact = all(ctypes.string_at(at, len(guard)) == guard for at, guard in list(self._guards.items()))
-        if not intact:
-            self._set_guards()  # so that it is reported once
-        require(intact, f"{culprit} wrote outside {self.label}")
+        for memory, guard in self._guards:
+            if memory.raw != guard:
+                self._set_guards()  # so that it is reported once
+                raise Violation(f"{culprit} wrote outside {self.label}")
 
     def unmap(self) -> None:
         """Give the pages back but keep the addresses, so that a stale pointer always faults."""
-        self._guards = {}
+        self._guards = []
         _map(self._start, self._length, _PROT_NONE)
 
 

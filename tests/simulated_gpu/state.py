@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -66,6 +67,7 @@ class SimulatedGpu:
     log: list[str] = field(default_factory=list)  # what was counted, in order, as "kernel scale"
     algorithms: list[Algorithm] = field(default_factory=list)  # each one enqueued or captured
     graphs: list[list[str]] = field(default_factory=list)  # the nodes of each instantiated graph
+    replayed: Counter[str] = field(default_factory=Counter)  # the nodes that graph launches ran
     live_bytes: int = 0
     peak_bytes: int = 0
     violations: list[Violation] = field(default_factory=list)
@@ -83,6 +85,7 @@ class SimulatedGpu:
     def reset_counts(self) -> None:
         self.counts = Counts()
         self.log.clear()
+        self.replayed.clear()
         self.algorithms.clear()
         self.peak_bytes = self.live_bytes
 

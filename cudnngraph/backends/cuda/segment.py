@@ -50,7 +50,7 @@ class Assembler:
     def assemble(self, tasks: Sequence[Task]) -> CudaSegment:
         return CudaSegment(list(self._parts(list(self._schedule(tasks)))), (tuple(tasks), self._owned))
 
-    def bind(self, action: Action) -> Call:
+    def _bind(self, action: Action) -> Call:
         match action:
             case Launch():
                 arguments = [to_c(each, self._upload) for each in action.arguments]
@@ -61,7 +61,7 @@ class Assembler:
             case Execute():
                 return action.run
             case Repack():
-                return partial(run_all, [self.bind(launch) for launch in _launches([action])])
+                return partial(run_all, [self._bind(launch) for launch in _launches([action])])
             case Sparse():
                 stages = action.before, action.each, action.after, action.dense
                 return SparseReplay(self._stream, action, [self._replay(each) for each in stages])
@@ -103,10 +103,10 @@ class Assembler:
     def _parts(self, actions: Sequence[Action]) -> Iterator[Call]:
         for needs_host, run in itertools.groupby(actions, lambda action: isinstance(action, Sparse)):
             alike = list(run)
-            yield from map(self.bind, alike) if needs_host else [self._replay(alike)]
+            yield from map(self._bind, alike) if needs_host else [self._replay(alike)]
 
     def _replay(self, actions: Sequence[Action]) -> Replay:
-        return Replay(self._stream, [self.bind(action) for action in actions])
+        return Replay(self._stream, [self._bind(action) for action in actions])
 
     def _allocate(self, nbytes: int) -> Address:
         self._owned.append(self._backend.allocate(nbytes))

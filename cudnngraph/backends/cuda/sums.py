@@ -8,7 +8,8 @@ from .arguments import NULL, Address, Struct, divisor
 from .frame import Frame
 
 MOST_SUMMING_BLOCKS = 512
-MOST_LANES = 64
+MOST_LANES = 64  # columns of a block
+UNSPLIT_LANES = 4  # few, to leave most threads for the rows
 LEAST_ROWS_PER_THREAD = 8
 LEAST_CHANNELS_PER_THREAD = 4
 
@@ -31,7 +32,7 @@ def column_sums(
     frame: Frame, rows: int, columns: int, dtype: DataType, sums_per_column: int = 1, split: bool = True
 ) -> Columns:
     """Without `split`, one block takes all the rows of its columns and no memory is needed."""
-    tiles = ceil_div(columns, MOST_LANES if split else LEAST_CHANNELS_PER_THREAD)
+    tiles = ceil_div(columns, MOST_LANES if split else UNSPLIT_LANES)
     lanes = ceil_div(columns, tiles)
     most_parts = max(1, MOST_SUMMING_BLOCKS // tiles) if split else 1
     rows_per_part = max(ceil_div(rows, most_parts), THREADS // lanes * LEAST_ROWS_PER_THREAD)

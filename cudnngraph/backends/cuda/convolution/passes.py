@@ -92,7 +92,7 @@ def _forward(step: ConvForward, form: Form, frame: Frame) -> None:
             for member in lane.members:
                 offset = member.channels.start - lane.channels.start
                 pieces.append(Piece(result, lane.own, member.channels, offset, step.biases[member.index]))
-    if not _is_whole(arranged[0], y) or any(step.biases) or epilogue(step) != NOTHING:
+    if not form.fused and (not _is_whole(arranged[0], y) or any(step.biases) or epilogue(step) != NOTHING):
         join(frame, pieces, y, epilogue(step))
 
 
