@@ -11,12 +11,19 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 set(NATIVE cudnngraph/backends/cpu/native)
-nanobind_add_module(_native NOMINSIZE
+nanobind_add_module(_native NOMINSIZE NOSTRIP
   ${NATIVE}/module.cpp ${NATIVE}/instruction_sets.cpp ${NATIVE}/kernel.cpp ${NATIVE}/pool.cpp ${NATIVE}/program.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
+set(CUDNNGRAPH_ONLY "" CACHE STRING "For checks: compile only the baseline, avx2 or avx512 kernels")
+
 # One source, compiled for each instruction set and element type. The extension chooses at run time.
 function(add_kernels instruction_set)
+  if(CUDNNGRAPH_ONLY AND NOT CUDNNGRAPH_ONLY STREQUAL instruction_set)
+    string(TOUPPER CG_WITHOUT_${instruction_set} left_out)
+    set_property(SOURCE ${NATIVE}/instruction_sets.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${left_out})
+    return()
+  endif()
   foreach(real float double)
     set(name ${instruction_set}_${real})
     add_library(${name} OBJECT ${NATIVE}/kernels/all.cpp)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.arrays import Array
 from ...core.errors import DeviceError
 from ...core.flags import DataType
 from ...graph.operands import Dense, Slot, operands
@@ -14,13 +15,15 @@ from ...graph.steps import ConvPass, Step
 from ..host import HostBackend
 from ..interface import Algorithm, Memory, Segment, Task
 from . import convolution, per_channel, planes, training  # noqa: F401 (they fill RULES)
-from .machine import RULES, Launch, Machine, TileShape, address
+from .machine import RULES, Launch, Machine, TileShape, address, count_items
 from .processor import processor_name, usable_cores
 
 try:
     from . import _native
 except ImportError as error:
     raise DeviceError(f'the CPU kernels are not built ({error}). Install the package: pip install -e "."') from error
+
+COPY_CHUNK = 256 * 1024  # bytes
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,15 @@ class CpuBackend(HostBackend):
         self._pool = _native.Pool()
         self.description = f"{processor_name()}, {name}, {self._threads} thread{'s' * (self._threads > 1)}"
         self.fingerprint = f"cpu: {self.description}"
+
+    def write(self, memory: Memory, array: Array) -> None:
+        if array.nbytes < 2 * COPY_CHUNK or np.may_share_memory(array, self.host_view(memory)):
+            return super().write(memory, array)
+        assert array.flags.c_contiguous and array.nbytes == memory.nbytes
+        places = {"source": array.ctypes.data, "destination": memory.address, "size": array.nbytes, "chunk": COPY_CHUNK}
+        program = _native.Program(self._threads)
+        program.add(self._kernels[DataType.FLOAT32], "Copy", count_items(array.nbytes, COPY_CHUNK), places)
+        return self._pool.run(program)
 
     def slot_bytes(self, slot: Slot) -> int:
         return self._machines[slot.dtype].slot_bytes(slot)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ...core.arrays import Array
-from .machine import Machine, TileShape, indices
+from .machine import DEPTHWISE, Machine, TileShape, indices
 from .taps import SparseSum, pixel_strides
 
 # The columns of the C++ struct Cell, after the eight of its box.
@@ -31,7 +31,7 @@ class Strip:
 
     @property
     def term_size(self) -> int:
-        return self.shape.fold * self.shape.depth * self.outputs
+        return max(1, self.shape.fold) * self.shape.depth * self.outputs
 
     @property
     def bias(self) -> int:
@@ -61,7 +61,7 @@ class Packing:
     def __init__(self, problem: SparseSum, shape: TileShape, machine: Machine) -> None:
         self.problem, self.machine = problem, machine
         self._shape = shape
-        self._run = shape.fold * shape.depth  # input channels in a term
+        self._run = machine.tile_inputs(shape)  # input channels in a term
         x_channels, y_channels = problem.channels
         self._present = np.zeros((machine.blocks(y_channels), -(-x_channels // self._run), len(problem.taps)), bool)
         for links in problem.links:
@@ -72,7 +72,7 @@ class Packing:
         self.strips: list[Strip] = []
         self.size = 0
         for block, blocks in self._runs_of_blocks():
-            per_vector = machine.lanes // shape.fold
+            per_vector = machine.tile_outputs(shape) // shape.vectors
             vectors = -(-min(blocks * machine.block, y_channels - block * machine.block) // per_vector)
             strip = Strip(
                 block,
@@ -87,7 +87,7 @@ class Packing:
     @cached_property
     def weight_positions(self) -> list[Array]:
         """For each branch, where each element of its weight lies."""
-        fold, block = self._shape.fold, self.machine.block
+        fold, block = max(1, self._shape.fold), self.machine.block
         starts, widths = np.zeros(self._present.shape, np.int32), np.zeros(len(self._present), np.int32)
         for strip in self.strips:
             for index in range(self.machine.blocks(strip.outputs)):
@@ -97,8 +97,8 @@ class Packing:
         positions = []
         for links in self.problem.links:
             (run, x), (y_block, y) = np.divmod(links.x_channel, self._run), np.divmod(links.y_channel, block)
-            within = (x // fold * widths[y_block] + y * fold + x % fold).astype(np.int32)
-            positions.append((starts[..., links.tap][y_block[..., 0], run[..., 0]] + within).ravel())
+            lane = y if self._shape == DEPTHWISE else x // fold * widths[y_block] + y * fold + x % fold
+            positions.append((starts[..., links.tap][y_block[..., 0], run[..., 0]] + lane.astype(np.int32)).ravel())
         return positions
 
     @cached_property
@@ -137,7 +137,7 @@ class Packing:
 
     def _runs_of_blocks(self) -> Iterator[tuple[int, int]]:
         """(first, count): blocks with the same terms, shared evenly among as few tiles as hold them."""
-        most = max(1, self._shape.vectors * self.machine.lanes // self._shape.fold // self.machine.block)
+        most = max(1, self.machine.tile_outputs(self._shape) // self.machine.block)
         for _, group in itertools.groupby(range(len(self._present)), lambda block: self._present[block].tobytes()):
             blocks = list(group)
             tiles = -(-len(blocks) // most)

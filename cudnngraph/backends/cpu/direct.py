@@ -1,6 +1,7 @@
 """Direct convolution: one gather kernel for forward and data gradient, and its transpose for the weights."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,10 +12,11 @@ from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ..interface import Algorithm, Task
 from . import bands, weights
 from .cells import Packing, Tables
-from .machine import Launches, Machine, TileShape, address, count_items, indices, launch
+from .machine import DEPTHWISE, Launches, Machine, TileShape, address, count_items, indices, launch
 from .planes import activation_arguments
 from .taps import SparseSum, pixel_strides, sparse_sum
 
+PLACES_PER_COPY = 2000  # then clearing and adding a copy is about 1% of its work
 MOST_SHAPES = 3  # offered for one pass
 
 
@@ -57,7 +59,7 @@ class Direct:
 def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
     problem = problem_of(step)
     shapes = likely_shapes(problem, machine, isinstance(step, ConvFilter))
-    copies = min(machine.threads, len(bands.boxes(problem, machine, bands.wanted_items(problem, machine))))
+    copies = _copies(problem, machine)
     if isinstance(step, ConvFilter) and copies > 1:
         for shape in shapes:
             nbytes = (copies - 1) * packing_of(problem, shape, machine).size * machine.dtype.itemsize
@@ -67,9 +69,18 @@ def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
         yield Algorithm(f"direct {_name(shape, machine)}", recipe=Direct(shape))
 
 
+def _copies(problem: SparseSum, machine: Machine) -> int:
+    """Of a split weight gradient: one a thread; or, where they cost little, more, so that none waits for another."""
+    wanted = bands.wanted_items(problem, machine)
+    cheap = math.prod(problem.lattice) // PLACES_PER_COPY // machine.threads * machine.threads
+    return min(
+        max(machine.threads, min(2 * wanted, cheap)) if wanted > 1 else 1, len(bands.boxes(problem, machine, wanted))
+    )
+
+
 def _name(shape: TileShape, machine: Machine) -> str:
     """Input channels by output channels of a tile, and how many inputs share a register."""
-    size = f"{shape.fold * shape.depth}x{shape.vectors * machine.lanes // shape.fold}"
+    size = "depthwise" if shape == DEPTHWISE else f"{machine.tile_inputs(shape)}x{machine.tile_outputs(shape)}"
     return f"{size}/{shape.fold}" if shape.fold > 1 else size
 
 
@@ -77,11 +88,13 @@ def _name(shape: TileShape, machine: Machine) -> str:
 def likely_shapes(problem: SparseSum, machine: Machine, for_weights: bool) -> list[TileShape]:
     """The few tile shapes that a simple model of wasted lanes and of loads favours."""
     x_channels, y_channels = problem.channels
+    if len(problem.group.branches) == 1 and 1 < problem.group.branches[0].groups == x_channels == y_channels:
+        return [DEPTHWISE]
     widths = [y_channels] if problem.backward else [len(each) for each in problem.group.channel_ranges]
     width = min(y_channels, max(machine.block, max(widths) // problem.group.branches[0].groups))
     registers = 24 if max(shape.vectors for shape in machine.tile_shapes) > 3 else 12
     costs = {}
-    for shape in machine.tile_shapes:
+    for shape in (each for each in machine.tile_shapes if each != DEPTHWISE):
         per_vector, run = machine.lanes // shape.fold, shape.fold * shape.depth
         outputs, needed = shape.vectors * per_vector, -(-width // per_vector)
         if shape.vectors > needed or (outputs % machine.block and (outputs < y_channels or outputs > machine.block)):

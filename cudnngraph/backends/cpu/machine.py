@@ -26,6 +26,9 @@ class TileShape(NamedTuple):
     vectors: int
 
 
+DEPTHWISE = TileShape(0, 1, 1)
+
+
 @dataclass(frozen=True)
 class Machine:
     dtype: DataType
@@ -36,6 +39,13 @@ class Machine:
 
     def blocks(self, channels: int) -> int:
         return -(-channels // self.block)
+
+    def tile_inputs(self, shape: TileShape) -> int:
+        """The input channels of one tap."""
+        return self.block if shape == DEPTHWISE else shape.fold * shape.depth
+
+    def tile_outputs(self, shape: TileShape) -> int:
+        return self.block if shape == DEPTHWISE else shape.vectors * self.lanes // shape.fold
 
     def plane(self, positions: int) -> int:
         """Elements from one block of a slot to the next."""

@@ -117,7 +117,7 @@ class Branch:
     def _widths(self) -> tuple[int, int]:
         """Channels of a tile's inputs, and of its outputs in one strip."""
         counts = self.problem.channels[0], max(strip.outputs for strip in self.packing.strips)
-        inputs, outputs = (self.machine.blocks(count) * self.machine.block for count in counts)
+        inputs, outputs = (count_items(count, self.machine.lanes) * self.machine.lanes for count in counts)
         return inputs, outputs
 
     @property

@@ -10,15 +10,19 @@ extern const KernelSet avx512_float, avx512_double;
 std::vector<InstructionSet> usable_instruction_sets() {
   std::vector<InstructionSet> sets;
 #if defined(__x86_64__)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  [[maybe_unused]] const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#if !defined(CG_WITHOUT_AVX512)
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   if (avx2 && avx512) sets.push_back({"avx512", avx512_float, avx512_double});
+#endif
+#if !defined(CG_WITHOUT_AVX2)
   if (avx2) sets.push_back({"avx2", avx2_float, avx2_double});
+#endif
 #endif
 #if defined(__aarch64__)
   sets.push_back({"neon", baseline_float, baseline_double});
-#else
+#elif !defined(CG_WITHOUT_BASELINE)
   sets.push_back({"baseline", baseline_float, baseline_double});
 #endif
   return sets;

@@ -1,5 +1,7 @@
 #include "pool.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -15,6 +17,7 @@ struct Pool::Crew {
 
   const pid_t process = getpid();
   std::vector<std::thread> threads;
+  int avoided_core = -1;
   std::atomic<Program*> program{nullptr};
   std::atomic<unsigned> round{0};
   std::atomic<int> working{0};
@@ -26,6 +29,19 @@ struct Pool::Crew {
     stopping = true;
     start_round();
     for (std::thread& thread : threads) thread.join();
+  }
+
+  // Linux tends to wake a thread on its waker's core, and may take many steps to move it. So the threads may use
+  // any core that the caller may, but for the one that it is on.
+  void avoid_callers_core() {
+#if defined(__linux__)
+    const int core = sched_getcpu();
+    cpu_set_t cores;
+    if (core == avoided_core || core < 0 || sched_getaffinity(0, sizeof(cores), &cores) != 0) return;
+    avoided_core = core;
+    if (CPU_COUNT(&cores) > static_cast<int>(threads.size())) CPU_CLR(core, &cores);
+    for (std::thread& thread : threads) pthread_setaffinity_np(thread.native_handle(), sizeof(cores), &cores);
+#endif
   }
 
   void start_round() {
@@ -68,7 +84,9 @@ void Pool::run(Program& program) {
   Crew& crew = *crew_;
   for (int thread = crew.threads.size() + 1; thread < program.threads(); ++thread) {
     crew.threads.emplace_back(&Crew::serve, &crew, thread);
+    crew.avoided_core = -1;
   }
+  crew.avoid_callers_core();
   program.rewind();
   crew.program = &program;
   crew.start_round();

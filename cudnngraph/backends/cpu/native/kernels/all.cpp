@@ -24,6 +24,7 @@ struct Entry {
 };
 
 constexpr Entry kKernels[] = {
+    {"Copy", create<Copy>},
     {"Load", create<Load>},
     {"Store", create<Store>},
     {"Splice", create<Splice>},

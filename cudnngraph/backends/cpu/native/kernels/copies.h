@@ -73,6 +73,18 @@ struct Store : DenseKernel {
   }
 };
 
+// An item is a chunk of bytes.
+struct Copy : Kernel {
+  using Kernel::Kernel;
+  const char* from = arg("source");
+  char* to = arg("destination");
+  Index size = arg("size"), chunk = arg("chunk");
+
+  void run(Index item) const override {
+    __builtin_memcpy(to + item * chunk, from + item * chunk, smaller(chunk, size - item * chunk));
+  }
+};
+
 struct Splice : PlaneKernel {
   using PlaneKernel::PlaneKernel;
   const Real* const* sources = arg("sources");  // for each channel of y, its first element; null for zeros

@@ -32,52 +32,70 @@ struct Band {
 // A batch of pixels: a multiple of every tile's, with room to round the last tile up.
 struct Pixels {
   static constexpr int kMost = 240;
-  Index inputs[kMost + kMostStreams], outputs[kMost];
+  Index inputs[kMost + kMostStreams], outputs[kMost + kMostStreams];
   Index count = 0;
+
+  void append(Index input, Index x_step, Index output, Index y_step, Index length, const Real* mask, bool active) {
+    Index end = count;
+    if (mask) {
+      for (Index i = 0; i < length; ++i, input += x_step, output += y_step) {
+        inputs[end] = input, outputs[end] = output;
+        end += (mask[output] != 0) == active;
+      }
+      count = end;
+      return;
+    }
+    // Several at a time, running over into the spare room.
+    typedef Index Several __attribute__((vector_size(kVectorBytes), aligned(sizeof(Index))));
+    constexpr int kSeveral = kVectorBytes / sizeof(Index);
+    Several ramp;
+    CG_UNROLL for (int i = 0; i < kSeveral; ++i) ramp[i] = i;
+    Several ins = ramp * x_step + input, outs = ramp * y_step + output;
+    for (Index i = 0; i < length; i += kSeveral, ins += kSeveral * x_step, outs += kSeveral * y_step) {
+      *reinterpret_cast<Several*>(inputs + end + i) = ins;
+      *reinterpret_cast<Several*>(outputs + end + i) = outs;
+    }
+    count = end + length;
+  }
 };
 
 struct Lattice {
   Index x_steps[4], y_steps[4];
 
-  // Calls `flush` on each batch of the pixels that are in both boxes, and that `wanted` accepts by their offset in y.
-  template <class Wanted, class Flush>
-  void walk(const Box& band, const Cell& cell, Wanted wanted, Flush flush) const {
+  // Calls `visit(offset in x, offset in y, length)` for each row of the pixels that are in both boxes.
+  template <class Visit>
+  void each_row(const Box& band, const Cell& cell, Visit visit) const {
     Box box;
     for (int axis = 0; axis < 4; ++axis) {
       box.from[axis] = larger(band.from[axis], cell.box.from[axis]);
       box.to[axis] = smaller(band.to[axis], cell.box.to[axis]);
       if (box.from[axis] >= box.to[axis]) return;
     }
-    Pixels pixels;
-    const Index x_step = x_steps[3], y_step = y_steps[3];
-    Index count = 0;
     for (Index n = box.from[0]; n < box.to[0]; ++n) {
       for (Index d = box.from[1]; d < box.to[1]; ++d) {
-        for (Index row = box.from[2]; row < box.to[2]; ++row) {
-          Index input = n * x_steps[0] + d * x_steps[1] + row * x_steps[2] + box.from[3] * x_step;
-          Index output = n * y_steps[0] + d * y_steps[1] + row * y_steps[2] + box.from[3] * y_step + cell.phase;
-          for (Index left = box.to[3] - box.from[3]; left > 0; --left, input += x_step, output += y_step) {
-            pixels.inputs[count] = input;
-            pixels.outputs[count] = output;
-            count += wanted(output);
-            if (count == Pixels::kMost) {
-              pixels.count = count;
-              flush(pixels);
-              count = 0;
-            }
-          }
+        Index input = n * x_steps[0] + d * x_steps[1] + box.from[2] * x_steps[2] + box.from[3] * x_steps[3];
+        Index output = n * y_steps[0] + d * y_steps[1] + box.from[2] * y_steps[2] + box.from[3] * y_steps[3];
+        for (Index row = box.from[2]; row < box.to[2]; ++row, input += x_steps[2], output += y_steps[2]) {
+          visit(input, output + cell.phase, box.to[3] - box.from[3]);
         }
       }
     }
-    pixels.count = count;
-    if (count) flush(pixels);
   }
 
-  // As `walk`, over every pixel, or over those where the one-channel `mask` is nonzero.
+  // Calls `flush` on each batch of those pixels; given a one-channel `mask`, only of those where it is `active`.
   template <class Flush>
-  void walk_active(const Box& band, const Cell& cell, const Real* mask, Flush flush) const {
-    if (mask) return walk(band, cell, [mask](Index at) { return mask[at] != 0; }, flush);
-    walk(band, cell, [](Index) { return true; }, flush);
+  void walk(const Box& band, const Cell& cell, const Real* mask, bool active, Flush flush) const {
+    const Index x_step = x_steps[3], y_step = y_steps[3];
+    Pixels pixels;
+    each_row(band, cell, [&](Index input, Index output, Index length) {
+      while (length > 0) {
+        const Index some = smaller(length, Pixels::kMost - pixels.count);
+        pixels.append(input, x_step, output, y_step, some, mask, active);
+        input += some * x_step, output += some * y_step, length -= some;
+        if (pixels.count == Pixels::kMost) flush(pixels), pixels.count = 0;
+      }
+    });
+    if (pixels.count) flush(pixels);
   }
 };
 
@@ -93,13 +111,13 @@ struct Gather : Finisher {
   const Real* mask = arg("mask");           // null, or nonzero at the pixels of y that have anything to sum
   bool zero_outside = arg("zero_outside");  // or else a sum of 0 is finished there
 
+  Index pixels_per_line = larger<Index>(1, 64 / sizeof(Real) / lattice->y_steps[3]);
+
   void run(Index item) const override {
     const Band& band = bands[item];
     for (const Cell* cell = cells + band.first_cell; cell != cells + band.last_cell; ++cell) {
-      lattice->walk_active(band.box, *cell, mask, [&](Pixels& pixels) { compute(*cell, pixels); });
-      if (!mask) continue;
-      lattice->walk(
-          band.box, *cell, [&](Index at) { return mask[at] == 0; }, [&](Pixels& pixels) { skip(*cell, pixels); });
+      lattice->walk(band.box, *cell, mask, true, [&](Pixels& pixels) { compute(*cell, pixels); });
+      if (mask) lattice->walk(band.box, *cell, mask, false, [&](Pixels& pixels) { skip(*cell, pixels); });
     }
   }
 
@@ -110,6 +128,10 @@ struct Gather : Finisher {
     for (int spare = 0; spare < kMostStreams; ++spare) pixels.inputs[pixels.count + spare] = pixels.inputs[0];
     for (Index start = 0; start < pixels.count; start += kRun) {
       const Index count = smaller<Index>(kRun, pixels.count - start);
+      const Index ahead = start ? start + kRun : 0, last = smaller(start + 2 * kRun, pixels.count);
+      for (int first = 0; first < tiles.outputs; first += kBlock) {
+        prefetch(cell.block + first / kBlock, pixels.outputs + ahead, last - ahead, pixels_per_line);
+      }
       for (Index p = 0; p < count; p += tiles.pixels) {
         tiles.gather[size_for(count - p, tiles.pixels)](x, pixels.inputs + start + p, taps + cell.first_tap,
                                                         taps + cell.last_tap, weights + cell.weights,
@@ -159,7 +181,7 @@ struct Correlate : Kernel {
     __builtin_memset(share.packed + share.start, 0, share.count * sizeof(Real));
     for (const Band* band = bands + share.first_band; band != bands + share.last_band; ++band) {
       for (const Cell* cell = cells + band->first_cell; cell != cells + band->last_cell; ++cell) {
-        lattice->walk_active(band->box, *cell, mask, [&](Pixels& pixels) { add(*cell, pixels, share.packed); });
+        lattice->walk(band->box, *cell, mask, true, [&](Pixels& pixels) { add(*cell, pixels, share.packed); });
       }
     }
   }
@@ -171,9 +193,14 @@ struct Correlate : Kernel {
               cell.last_tap - cell.first_tap, packed + cell.weights);
     for (int first = 0; cell.bias >= 0 && first < tiles.outputs; first += kBlock) {
       const Real* block = gradients + first / kBlock * dy_plane;
-      Pack sum = {};
-      for (Index p = 0; p < pixels.count; ++p) sum += load<Pack>(block + pixels.outputs[p]);
-      store(packed + cell.bias + first, load<Pack>(packed + cell.bias + first) + sum);
+      Pack sums[4] = {};  // several, to hide the latency of adding
+      Index p = 0;
+      for (; p + 4 <= pixels.count; p += 4) {
+        CG_UNROLL for (int i = 0; i < 4; ++i) sums[i] += load<Pack>(block + pixels.outputs[p + i]);
+      }
+      for (; p < pixels.count; ++p) sums[1] += load<Pack>(block + pixels.outputs[p]);
+      store(packed + cell.bias + first,
+            load<Pack>(packed + cell.bias + first) + (sums[0] + sums[1] + sums[2] + sums[3]));
     }
   }
 };

@@ -19,33 +19,54 @@ struct Finisher : Kernel {
 
   // For one block of y: `lanes` sums for each of `count` pixels, `step` apart.
   void finish(Index block, const Real* sums, Index step, Index lanes, const Index* pixels, Index count) const {
-    if (mode == kLeaky) return finish<kLeaky>(block, sums, step, lanes, pixels, count);
-    if (mode == kIdentity) return finish<kIdentity>(block, sums, step, lanes, pixels, count);
-    if (mode == kRelu) return finish<kRelu>(block, sums, step, lanes, pixels, count);
-    finish<kAnyMode>(block, sums, step, lanes, pixels, count);
+    (this->*loop_)(block, sums, step, lanes, pixels, count);
+  }
+
+  // Asks for the lines that `finish` will touch, so that they arrive while the sums are computed.
+  void prefetch(Index block, const Index* pixels, Index count, Index stride) const {
+    const Real* const slots[] = {y, addend, activated};
+    for (const Real* slot : slots) {
+      if (!slot) continue;
+      const Real* plane = slot + block * y_plane;
+      CG_UNROLL_4 for (Index p = 0; p < count; p += stride) __builtin_prefetch(plane + pixels[p]);
+    }
   }
 
  private:
   static constexpr int kAnyMode = -1;
 
-  template <int kMode>
-  void finish(Index block, const Real* sums, Index step, Index lanes, const Index* pixels, Index count) const {
+  // A loop for each common case, since a thin layer spends as long here as on its sums.
+  template <int kMode, bool kAdds, bool kGates>
+  void loop(Index block, const Real* sums, Index step, Index lanes, const Index* pixels, Index count) const {
     // Locals, since a store to y could alias any member.
     const Index start = block * y_plane;
     Real* const out = y + start;
-    const Real *const more = addend ? addend + start : nullptr, *const gate = activated ? activated + start : nullptr;
+    const Real *const more = kAdds ? addend + start : nullptr, *const gate = kGates ? activated + start : nullptr;
     const int function = kMode == kAnyMode ? mode : kMode;
     const Real constant = coefficient;
     const Pack shift = bias ? load<Pack>(bias + block * kBlock) : Pack{};
     const MaskOf<Pack> used = first_lanes<Pack>(lanes);
-    for (Index p = 0; p < count; ++p) {
+    CG_UNROLL_4 for (Index p = 0; p < count; ++p) {
       const Index at = pixels[p];
       Pack sum = (Pack)((MaskOf<Pack>)load<Pack>(sums + p * step) & used) + shift;
-      if (more) sum += load<Pack>(more + at);
-      store(out + at, gate ? activation_gradient(function, constant, load<Pack>(gate + at), sum)
-                           : activate(function, constant, sum));
+      if (kAdds) sum += load<Pack>(more + at);
+      store(out + at, kGates ? activation_gradient(function, constant, load<Pack>(gate + at), sum)
+                             : activate(function, constant, sum));
     }
   }
+
+  using Loop = decltype(&Finisher::finish);
+
+  template <int kMode>
+  Loop loop_for() const {
+    if (addend) return activated ? &Finisher::loop<kMode, true, true> : &Finisher::loop<kMode, true, false>;
+    return activated ? &Finisher::loop<kMode, false, true> : &Finisher::loop<kMode, false, false>;
+  }
+
+  Loop loop_ = mode == kLeaky      ? loop_for<kLeaky>()
+               : mode == kIdentity ? loop_for<kIdentity>()
+               : mode == kRelu     ? loop_for<kRelu>()
+                                   : loop_for<kAnyMode>();
 };
 
 }  // namespace

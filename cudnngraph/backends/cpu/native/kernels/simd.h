@@ -11,6 +11,7 @@
 #include "../kernel.h"
 
 #define CG_UNROLL _Pragma("GCC unroll 32")
+#define CG_UNROLL_4 _Pragma("GCC unroll 4")
 
 namespace cg {
 namespace {
@@ -161,6 +162,16 @@ CG_INLINE Wide cycled(const Real* from, std::integer_sequence<int, kLane...>) {
   } else {
     static_cast<void>(kBytes);
     return Wide{from[kLane % kCount]...};
+  }
+}
+
+// A register of channels: one Pack, and a second if it holds two.
+template <int... kLane>
+CG_INLINE Wide across_blocks(const Real* first, const Real* second, std::integer_sequence<int, kLane...> lanes) {
+  if constexpr (kLanes == kBlock) {
+    return load<Wide>(first);
+  } else {
+    return shuffle<kLane + kLane / kBlock * kLanes...>(cycled<kBlock>(first, lanes), cycled<kBlock>(second, lanes));
   }
 }
 

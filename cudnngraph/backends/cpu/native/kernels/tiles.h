@@ -23,7 +23,6 @@ CG_INLINE constexpr int tile_pixels(TileShape shape) { return smaller(kMostStrea
 CG_INLINE constexpr int tile_taps(TileShape shape) {
   return larger(1, smaller(kMostStreams, kAccumulators / (shape.depth * shape.vectors)));
 }
-CG_INLINE constexpr int tile_outputs(TileShape shape) { return shape.vectors * kLanes / shape.fold; }
 
 // Adds up each run of kFold lanes, and stores the sums end to end.
 template <int kFold, int kCount>
@@ -100,6 +99,37 @@ void correlate_tile(const Real* x, const Real* dy, Index dy_plane, const PixelSp
   }
 }
 
+// A depthwise convolution has a fold of 0: each lane of a block is a channel of its own, with one weight a tap.
+constexpr TileShape kDepthwise = {0, 1, 1};
+
+template <int kPixels>
+void gather_depthwise(const Real* x, const Index* pixels, const Tap* tap, const Tap* end, const Real* weights,
+                      Real* sums) {
+  Pack partial[kPixels];
+  const Real* centres[kPixels];
+  CG_UNROLL for (int p = 0; p < kPixels; ++p) partial[p] = Pack{}, centres[p] = x + pixels[p];
+  for (; tap != end; ++tap) {
+    const Pack w = load<Pack>(weights + tap->weights);
+    CG_UNROLL for (int p = 0; p < kPixels; ++p) partial[p] += load<Pack>(centres[p] + tap->input) * w;
+  }
+  CG_UNROLL for (int p = 0; p < kPixels; ++p) store(sums + p * kBlock, partial[p]);
+}
+
+template <int kTaps>
+void correlate_depthwise(const Real* x, const Real* dy, Index, const PixelSpan& pixels, const Tap* taps, int count,
+                         Real* dw) {
+  Pack sums[kTaps];
+  const Real* shifted[kTaps];
+  CG_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] = Pack{}, shifted[t] = x + taps[smaller(t, count - 1)].input;
+  for (Index p = 0; p < pixels.count; ++p) {
+    const Pack gradient = load<Pack>(dy + pixels.outputs[p]);
+    CG_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] += load<Pack>(shifted[t] + pixels.inputs[p]) * gradient;
+  }
+  CG_UNROLL for (int t = 0; t < kTaps; ++t) {
+    if (t < count) store(dw + taps[t].weights, load<Pack>(dw + taps[t].weights) + sums[t]);
+  }
+}
+
 // The shapes that are compiled. Python chooses among them.
 struct TileShapes {
   TileShape shapes[64] = {};
@@ -112,12 +142,13 @@ struct TileShapes {
   }
   constexpr TileShapes() {
     constexpr int kLeastFold = kLanes / kBlock, kMostVectors = kRegisters == 32 ? 4 : 3;
+    shapes[count++] = kDepthwise;
     if (!kIsFloat) {
       add(kLeastFold, 2, kMostVectors);
       return;
     }
     for (int depth = 1; depth <= 4; depth *= 2) add(kLeastFold, depth, kMostVectors);
-    for (int fold = 2 * kLeastFold; fold <= kBlock; fold *= 2) add(fold, kBlock / fold, kRegisters == 32 ? 4 : 3);
+    for (int fold = 2 * kLeastFold; fold <= kBlock; fold *= 2) add(fold, kBlock / fold, kMostVectors);
   }
 };
 constexpr TileShapes kTileShapes;
@@ -140,11 +171,20 @@ struct Tiles {
 template <int kShape, int... kSize>
 constexpr Tiles tiles_of(std::integer_sequence<int, kSize...>) {
   constexpr TileShape s = kTileShapes.shapes[kShape];
-  return {tile_pixels(s),
-          tile_taps(s),
-          tile_outputs(s),
-          {gather_tile<s.fold, s.depth, s.vectors, part_of(tile_pixels(s), kSize)>...},
-          {correlate_tile<s.fold, s.depth, s.vectors, part_of(tile_taps(s), kSize)>...}};
+  constexpr int kPixels = tile_pixels(s), kTaps = tile_taps(s);
+  if constexpr (s.fold == kDepthwise.fold) {
+    return {kPixels,
+            kTaps,
+            kBlock,
+            {gather_depthwise<part_of(kPixels, kSize)>...},
+            {correlate_depthwise<part_of(kTaps, kSize)>...}};
+  } else {
+    return {kPixels,
+            kTaps,
+            s.vectors * kLanes / s.fold,
+            {gather_tile<s.fold, s.depth, s.vectors, part_of(kPixels, kSize)>...},
+            {correlate_tile<s.fold, s.depth, s.vectors, part_of(kTaps, kSize)>...}};
+  }
 }
 
 template <int... kShape>

@@ -138,6 +138,10 @@ struct Tiling {
   Index scratch_size;  // for each thread
 
   static constexpr int kMostRun = 96;
+  static constexpr int kAhead = 8 * kBlock;  // two tiles along a row
+
+  // Of a tile's channels at one point: whole registers.
+  static Index width(Index blocks) { return (blocks * kBlock + kLanes - 1) / kLanes * kLanes; }
 
   // The offsets of a square's pixels in a plane; negative for those outside it.
   template <int kSide>
@@ -158,9 +162,16 @@ struct Tiling {
   template <class Transform>
   static void to_points(const Real* from, Index plane, Index blocks,
                         const Index (&offsets)[Transform::kIn][Transform::kIn], Real* to, Index point) {
-    for (Index block = 0; block < blocks; ++block, from += plane, to += kBlock) {
-      transform<Transform>([&](int i, int j) { return offsets[i][j] < 0 ? Pack{} : load<Pack>(from + offsets[i][j]); },
-                           [&](int i, int j, Pack v) { store(to + (i * 6 + j) * point, v); });
+    constexpr int kAtOnce = kLanes / kBlock;
+    for (Index block = 0; block < blocks; block += kAtOnce, from += kAtOnce * plane, to += kLanes) {
+      const Real* next = block + 1 < blocks ? from + plane : from;
+      const auto get = [&](int i, int j) {
+        const Index at = offsets[i][j];
+        if (at < 0) return Wide{};
+        if (j % 2 == 0) __builtin_prefetch(from + at + kAhead), __builtin_prefetch(next + at + kAhead);
+        return across_blocks(from + at, next + at, Lanes<Wide>{});
+      };
+      transform<Transform>(get, [&](int i, int j, Wide v) { store(to + (i * 6 + j) * point, v); });
     }
   }
 
@@ -169,7 +180,7 @@ struct Tiling {
     for (Index t = 0; t < tiles; ++t) {
       Index offsets[6][6];
       locate(first + t, x_rows, x_columns, row_shift, column_shift, offsets);
-      starts[t] = t * x_blocks * kBlock;
+      starts[t] = t * width(x_blocks);
       to_points<InputTransform>(x, x_plane, x_blocks, offsets, points + starts[t], x_point);
     }
   }
@@ -204,19 +215,25 @@ struct WinogradGather : Finisher {
   }
 
   void finish_tile(const Tiling& t, Index tile, const Real* sums, const Strip& strip, int outputs) const {
-    Index offsets[4][4], pixels[16], slots[4][4], count = 0;
+    Index offsets[4][4], pixels[16], ahead[16], slots[4][4], count = 0;
     t.locate_outputs(tile, offsets);
     for (int i = 0; i < 4; ++i) {
       for (int j = 0; j < 4; ++j) {  // those outside y share a spare slot
-        slots[i][j] = (offsets[i][j] < 0 ? 16 : count) * kBlock;
-        if (offsets[i][j] >= 0) pixels[count++] = offsets[i][j];
+        slots[i][j] = (offsets[i][j] < 0 ? 16 : count) * kLanes;
+        if (offsets[i][j] >= 0) pixels[count] = offsets[i][j], ahead[count++] = offsets[i][j] + t.kAhead;
       }
     }
     for (int channel = 0; channel < outputs; channel += kBlock) {
-      alignas(64) Real results[17 * kBlock];
-      transform<OutputTransform>([&](int i, int j) { return load<Pack>(sums + (i * 6 + j) * t.y_point + channel); },
-                                 [&](int i, int j, Pack v) { store(results + slots[i][j], v); });
-      finish(first_block + strip.block + channel / kBlock, results, kBlock, outputs - channel, pixels, count);
+      prefetch(first_block + strip.block + channel / kBlock, ahead, count, 2);
+    }
+    for (int channel = 0; channel < outputs; channel += kLanes) {
+      alignas(64) Real results[17 * kLanes];
+      transform<OutputTransform>([&](int i, int j) { return load<Wide>(sums + (i * 6 + j) * t.y_point + channel); },
+                                 [&](int i, int j, Wide v) { store(results + slots[i][j], v); });
+      for (int first = channel; first < smaller(outputs, channel + kLanes); first += kBlock) {
+        finish(first_block + strip.block + first / kBlock, results + first - channel, kLanes, outputs - first, pixels,
+               count);
+      }
     }
   }
 };
@@ -254,7 +271,7 @@ struct WinogradCorrelate : Kernel {
     for (Index p = 0; p < count; ++p) {
       Index offsets[4][4];
       t.locate_outputs(first + p, offsets);
-      places[p] = p * blocks * kBlock;
+      places[p] = p * t.width(blocks);
       t.to_points<GradientTransform>(dy + strip.block * dy_plane, dy_plane, blocks, offsets, gradients + places[p],
                                      t.y_point);
       // Point (1, 1) is the sum of the tile, and the last point reaches the last tap unchanged: so comes the bias.
