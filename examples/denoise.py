@@ -29,7 +29,9 @@ def denoiser(b: cg.Builder) -> cg.Network:
     h = cg.NeutralModule(b, [16, 16], name="middle")(h)
     h = cg.DecompressionModule(b, [16, 16], kernel=4, name="up")(h, like=skip)
     h = cg.VanillaModule(b, 16, 3, padding=1, name="merge")(b.add()(h, skip))
-    correction = b.scale(SIGMA)(cg.OutputModule(b, 3, 3, padding=1, name="correction")(h))
+    output = cg.OutputModule(b, 3, 3, padding=1, name="correction")
+    correction = b.scale(SIGMA)(output(h))
+    cg.rescale_filters(output.conv, 0)  # it learns faster if it starts by changing nothing
     return cg.Network(noisy, b.add(name="restored")(noisy, correction), loss="mse")
 
 
@@ -86,7 +88,7 @@ def main() -> None:
     speed = steps_per_second(net, batches, 0.05 * args.seconds)
     steps = max(1, round(speed * 0.95 * args.seconds / EPOCHS))
     print(f"Training for {EPOCHS * steps} steps, at {speed:.0f} a second.", flush=True)
-    net.init_hidden_layers(cg.Adam(cg.Warmup(cg.Cosine(RATE, EPOCHS * steps), 50)))
+    net.init_hidden_layers(cg.Adam(cg.Warmup(cg.Cosine(RATE, EPOCHS * steps), 50), betas=(0.9, 0.99)))
     net.fit(batches, epochs=EPOCHS, steps_per_epoch=steps)
 
     print("\nPSNR at sigma 25, on photographs that it did not train on:")
