@@ -1,6 +1,8 @@
 """Checking and timing the candidates for one pass."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 from ...backends.interface import Algorithm, Backend, Memory, Segment
 from ...core.errors import Error, OutOfMemoryError
@@ -16,6 +18,19 @@ HOPELESS = 1.3  # times the best so far
 
 def contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) -> list[Candidate]:
     """The algorithms that give the right numbers, fastest first, then those that do not."""
+    # NumPy's BLAS threads would go on spinning after the check, and take cores from what is being timed.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return _contest(backend, step, algorithms)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) -> list[Candidate]:
     trial = Trial(backend, step)
     workspace = _largest_workspace(backend, algorithms)
     survivors: dict[Algorithm, Segment] = {}

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...backends.interface import Algorithm, Backend, Memory, Segment, Task
+from ...backends.interface import Algorithm, Backend, Segment
 from ...backends.reference import ReferenceBackend
 from ...core import arrays
 from ...core.arrays import Array
-from ...core.flags import DataType
 from ...graph.operands import Dense, Operand, Output, Slot, map_operands, operands
-from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass, Load, Step, Store
-from ..program import operand_bytes
+from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
+from .bench import Bench
 
 # The relative L2 error above which a candidate counts as wrong.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "tf32": 3e-3, "float16": 5e-3, "bfloat16": 3e-2}
@@ -59,75 +58,34 @@ def _results(step: ConvPass) -> list[Operand]:
     return [step.y if isinstance(step, ConvForward) else step.dx]
 
 
-class Bench:
-    """The operands of one step on one back end, reached as NCHW arrays."""
-
-    def __init__(self, backend: Backend, step: Step) -> None:
-        self._backend, self._step = backend, step
-        self._memory = {each.name: backend.allocate(operand_bytes(backend, each)) for each in operands(step)}
-        self._scratch = backend.allocate(backend.scratch_bytes(step))
-        self._staging = backend.allocate(max(self._staged(each).nbytes for each in operands(step)))
-
-    def write(self, operand: Operand, array: Array) -> None:
-        staged = self._staged(operand)
-        memory = self._staging if isinstance(operand, Slot) else self._memory[operand.name]
-        self._backend.write(memory.slice(0, staged.nbytes), arrays.encode("trial data", array, staged.dtype))
-        if isinstance(operand, Slot):
-            self._convert(Load("", staged, operand))
-
-    def read(self, operand: Operand) -> Array:
-        staged = self._staged(operand)
-        if isinstance(operand, Slot):
-            self._convert(Store("", operand, Output(staged)))
-        memory = self._staging if isinstance(operand, Slot) else self._memory[operand.name]
-        return arrays.decode(self._backend.read(memory.slice(0, staged.nbytes)), staged.dtype).reshape(operand.dims)
-
-    def spoil(self, operand: Operand) -> None:
-        """Fill with NaN, so that what a kernel leaves unwritten shows."""
-        memory = self._memory[operand.name]
-        self._backend.write(memory, np.full(memory.nbytes, 0xFF, np.uint8))
-
-    def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
-        workspace = workspace.slice(0, algorithm.workspace_bytes)
-        return self._backend.compile([Task(self._step, self._memory, self._scratch, workspace, algorithm)])
-
-    @staticmethod
-    def _staged(operand: Operand) -> Dense:
-        return Dense("staging", operand.dims, operand.dtype.master)
-
-    def _convert(self, step: Step) -> None:
-        scratch = self._backend.allocate(self._backend.scratch_bytes(step))
-        memory = {**self._memory, "staging": self._staging}
-        self._backend.compile([Task(step, memory, scratch, scratch.slice(0, 0))])()
-
-
 class Trial:
     def __init__(self, backend: Backend, step: ConvPass) -> None:
-        self._step = step
-        self.bench = Bench(backend, step)
         random = np.random.default_rng(0)
         batch = step.group.branches[0].batch
         distinct = min(batch, DISTINCT_SAMPLES)
         self._picks = random.permutation(batch) % distinct
         data = _random_inputs(step, distinct, random)
+        self._wanted = _reference_results(step, np.bincount(self._picks), data)
+        self.bench = Bench(backend, step)
         for operand, array in data.items():
-            self.bench.write(operand, array[self._picks] if isinstance(operand, Slot) else array)
-        if isinstance(step, ConvFilter):  # a sum over the batch, in which each sample counts as often as it came
-            data[step.dy] = (data[step.dy].T * np.bincount(self._picks)).T
-        self._wanted = _reference_results(step, distinct, data)
+            self.bench.write(operand, array, self._rows_of(operand))
 
     def error(self, segment: Segment) -> float:
-        """Run a candidate, and give the worst relative error among its results."""
-        results = _results(self._step)
-        for result in results:
+        """Run a candidate, and give the worst relative L2 error among its results."""
+        for result in self._wanted:
             self.bench.spoil(result)
         segment()
-        return max(map(self._error, results, self._wanted))
+        return max(map(self._error, self._wanted))
 
-    def _error(self, result: Operand, wanted: Array) -> float:
-        got = self.bench.read(result)
-        wanted = wanted.astype(got.dtype)
-        return arrays.relative_error(got, wanted[self._picks] if isinstance(result, Slot) else wanted)
+    def _error(self, result: Operand) -> float:
+        missed = whole = 0.0
+        for part, got in self.bench.read(result):
+            wanted = self._wanted[result][self._rows_of(result)[part]]
+            missed, whole = math.hypot(missed, np.linalg.norm(got - wanted)), math.hypot(whole, np.linalg.norm(wanted))
+        return missed / max(whole, 1e-30) if math.isfinite(missed) else math.inf
+
+    def _rows_of(self, operand: Operand) -> Array:
+        return self._picks if isinstance(operand, Slot) else np.arange(operand.dims[0])
 
 
 def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> dict[Operand, Array]:
@@ -150,16 +108,29 @@ def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> d
     return data
 
 
-def _reference_results(step: ConvPass, batch: int, data: Mapping[Operand, Array]) -> list[Array]:
-    def smaller(operand: Operand) -> Operand:
-        dims = (batch, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
-        return Dense(operand.name, dims, DataType.FLOAT64)
+def _reference_results(step: ConvPass, repeats: Array, data: Mapping[Operand, Array]) -> dict[Operand, Array]:
+    """A slot's result for each distinct sample; a parameter gradient's for the batch, in which each one `repeats`."""
 
-    branches = tuple(dataclasses.replace(each, batch=batch) for each in step.group.branches)
-    small = dataclasses.replace(map_operands(step, smaller), group=dataclasses.replace(step.group, branches=branches))
+    def one_sample(operand: Operand) -> Operand:
+        dims = (1, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
+        return Dense(operand.name, dims, operand.dtype.master)
+
+    group = dataclasses.replace(
+        step.group, branches=tuple(dataclasses.replace(each, batch=1) for each in step.group.branches)
+    )
     reference = ReferenceBackend()
-    bench = Bench(reference, small)
-    for operand, array in data.items():
-        bench.write(smaller(operand), array)
-    bench.compile(Algorithm("numpy"), reference.allocate(0))()
-    return [bench.read(smaller(result)) for result in _results(step)]
+    bench = Bench(reference, dataclasses.replace(map_operands(step, one_sample), group=group))
+    run = bench.compile(Algorithm("numpy"), reference.allocate(0))
+    found: dict[Operand, list[Array]] = {result: [] for result in _results(step)}
+    for sample in range(len(repeats)):
+        for operand, array in data.items():
+            bench.write(
+                one_sample(operand), array, np.array([sample]) if isinstance(operand, Slot) else np.arange(len(array))
+            )
+        run()
+        for result, samples in found.items():
+            samples.append(np.concatenate([values for _, values in bench.read(one_sample(result))]))
+    return {
+        result: np.concatenate(samples) if isinstance(result, Slot) else np.tensordot(repeats, samples, 1)
+        for result, samples in found.items()
+    }
