@@ -19,6 +19,7 @@ from ..runtime.feeder import Feeder, StepLoss
 from ..runtime.handle import Handle, using
 from ..runtime.lifecycle import Lifecycle, Port
 from ..runtime.probe import Difference, first_difference
+from ..runtime.profile import Profile, profile
 from ..runtime.tensor import Tensor
 from ..runtime.tuning.report import Report
 from ..runtime.tuning.tuner import Settings
@@ -146,6 +147,11 @@ class Network(Lifecycle):
             _, arena_bytes = engine.training_steps(self._feeder.wanted_gradients)
             workspace_bytes = engine.report.workspace_bytes if engine.report else None
             return summary(engine.lowering, engine.backend.device, arena_bytes, workspace_bytes)
+
+    def profile(self, x: Any, target: Any) -> Profile:
+        """Time each layer's part of a training step on this batch. Print the result. The network does not change."""
+        with self._fed() as feeder:
+            return profile(feeder, batches.as_batch(self._lowering, x, target))
 
     def compare(self, x: Any, handle: Handle | str = "reference") -> Difference | None:
         """Run forward and backward here and on another device: the first value or gradient that differs, if any."""

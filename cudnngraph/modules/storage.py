@@ -38,12 +38,17 @@ def load(
     model = checkpoint.read(as_path(path), custom, with_losses=loss is None)
     if loss is not None:
         model = dataclasses.replace(model, losses=parse_losses(loss, len(model.graph.outputs)))
-    network = Network.__new__(Network)
     with blaming(str(path)):
-        _restore(network, model, handle)
+        network = from_record(model, handle)
     if model.tuning and not network._feeder.engine.saved_choices and model.tuning.choices:
         here = network._feeder.engine.backend.fingerprint
         warnings.warn(f"{path} was tuned on {model.tuning.device}. It will be tuned again for {here}.", stacklevel=2)
+    return network
+
+
+def from_record(model: Model, handle: Handle | str) -> Network:
+    network = Network.__new__(Network)
+    _restore(network, model, handle)
     return network
 
 

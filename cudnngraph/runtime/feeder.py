@@ -17,6 +17,7 @@ from ..core.errors import ArgumentError, ShapeError, StateError, blaming
 from ..core.flags import DataType
 from ..graph.lowering import Lowering
 from .engine import Engine
+from .executor import Program
 from .handle import using
 from .ports import Ports
 from .probe import first_not_finite
@@ -109,6 +110,11 @@ class Feeder:
                 ports.own(lowering, role)
             self.engine.step(lowering, ports, self._copy_in(lowering, ports, batch))
             return self._loss(lowering, ports)
+
+    def training_program(self, batch: Batch) -> Program:
+        """The program that `train` runs on this batch, after one such run."""
+        self.train(batch)
+        return self.engine.step_program(*self._training_plan(self.input_dims(batch.x)))
 
     def trained_outputs(self, batch: Batch) -> list[Array]:
         """What the last `train` on this batch computed."""

@@ -68,6 +68,21 @@ def first_difference(engine: Engine, other: Handle, dims: tuple[Dims, ...], x: S
     return None
 
 
+def twin(original: Engine, handle: Handle, lowering: Lowering, wanted_gradients: Sequence[bool]) -> Engine:
+    """A ready engine on copies of the weights. On the same handle it uses the same algorithms."""
+    given = {name: original.weights.values[name].numpy() for name in lowering.parameters}
+    with using(handle) as backend:
+        if lowering.graph.dtype not in backend.dtypes:  # 16 bits are compared with 32
+            lowering = dataclasses.replace(lowering, graph=dataclasses.replace(lowering.graph, dtype=DataType.FLOAT32))
+        weights = Weights(handle, original.weights.seed)
+        weights.draw_missing(lowering.parameters, lowering.graph.dtype, given)
+        engine = Engine(backend, weights, lowering)
+        engine.set_optimizer(dataclasses.replace(original.state.optimizer if original.state else SGD(0), rate=0))
+        engine.saved_choices = original.choices() if backend is original.backend else {}
+        engine.tune(Settings(original.settings.limit, Search.HEURISTIC), wanted_gradients)
+        return engine
+
+
 def _exposing(engine: Engine, dims: tuple[Dims, ...], outputs: Sequence[str]) -> Lowering:
     graph = dataclasses.replace(engine.lowering.graph, outputs=tuple(outputs))
     return dataclasses.replace(
@@ -79,16 +94,9 @@ def _run(
     original: Engine, handle: Handle, lowering: Lowering, x: Sequence[Array], with_gradients: bool = False
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Outputs and gradients in training mode, on copies of the weights."""
-    given = {name: original.weights.values[name].numpy() for name in lowering.parameters}
-    with using(handle) as backend:
-        if lowering.graph.dtype not in backend.dtypes:  # 16 bits are compared with 32
-            lowering = dataclasses.replace(lowering, graph=dataclasses.replace(lowering.graph, dtype=DataType.FLOAT32))
-        weights, ports, graph = Weights(handle, original.weights.seed), Ports(handle), lowering.graph
-        weights.draw_missing(lowering.parameters, graph.dtype, given)
-        engine = Engine(backend, weights, lowering)
-        engine.set_optimizer(SGD(0))
-        engine.saved_choices = original.choices() if backend is original.backend else {}
-        engine.tune(Settings(original.settings.limit, Search.HEURISTIC), [with_gradients] * len(x))
+    with using(handle):
+        engine, ports = twin(original, handle, lowering, [with_gradients] * len(x)), Ports(handle)
+        lowering, weights, graph = engine.lowering, engine.weights, engine.lowering.graph
         for tensor, array in zip(ports.own(lowering, "x"), x, strict=True):
             assert tensor
             tensor.copy_from(array)

@@ -60,7 +60,12 @@ class CpuBackend(HostBackend):
         if array.nbytes < 2 * COPY_CHUNK or np.may_share_memory(array, self.host_view(memory)):
             return super().write(memory, array)
         assert array.flags.c_contiguous and array.nbytes == memory.nbytes
-        places = {"source": array.ctypes.data, "destination": memory.address, "size": array.nbytes, "chunk": COPY_CHUNK}
+        places: dict[str, int | float] = {
+            "source": array.ctypes.data,
+            "destination": memory.address,
+            "size": array.nbytes,
+            "chunk": COPY_CHUNK,
+        }
         program = _native.Program(self._threads)
         program.add(self._kernels[DataType.FLOAT32], "Copy", count_items(array.nbytes, COPY_CHUNK), places)
         return self._pool.run(program)

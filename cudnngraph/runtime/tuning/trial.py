@@ -21,6 +21,7 @@ TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "tf32": 3e-3, "float16": 5e-3, 
 # The batch repeats this many samples, so the reference need compute only those to check all of it.
 DISTINCT_SAMPLES = 2
 ACTIVE_SHARE = 0.25  # of a region convolution's pixels
+CLUMP = 8  # neighbours along a line that are active together, as in real masks
 
 
 def anonymous(step: ConvPass) -> ConvPass:
@@ -98,7 +99,8 @@ def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> d
         dims = (batch, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
         values = random.random(dims, np.float32)
         if operand in masks:
-            values = (values < ACTIVE_SHARE).astype(np.float32)
+            values = np.repeat(values[..., ::CLUMP] < ACTIVE_SHARE, CLUMP, -1)[..., : dims[-1]].astype(np.float32)
+            values.flat[0] = 1  # an empty mask would check nothing
         else:
             # Off centre, so that no sum cancels to nothing; scaled, so that no activation saturates.
             values = (values - 0.45) / (1 if isinstance(operand, Slot) else math.sqrt(math.prod(dims[1:])))

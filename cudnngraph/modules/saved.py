@@ -1,0 +1,44 @@
+"""Asking about a saved model, whatever device it was tuned on. Nothing here changes the file."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from ..core.errors import blaming
+from ..core.files import as_path
+from ..formats import checkpoint
+from ..formats.model import Model
+from ..graph.lowering import Lowering
+from ..graph.optimizers import Adam
+from ..runtime import target
+from ..runtime.tuning.report import Report
+from .network import Network
+from .storage import from_record
+
+MODEL_FILE = "model.safetensors"  # in a run folder
+
+
+def untuned(path: Path, device: str) -> Network:
+    """The network in a model file or a run folder, without its algorithm choices."""
+    model = dataclasses.replace(_read(path), tuning=None)
+    with blaming(str(path)):
+        return from_record(model, device)
+
+
+def tune_afresh(path: Path, device: str, limit: int | None) -> Report:
+    network = untuned(path, device)
+    if not network._feeder.engine.state:
+        network.init_hidden_layers()
+    return network.init_workspace(limit=limit, cache=False)
+
+
+def plan_for_target(path: Path, name: str, limit: int | None) -> target.TargetPlan:
+    model = _read(path)
+    lowering = Lowering(model.graph, model.input_dims, model.losses, model.scalars, model.frozen, model.seed)
+    optimizer = model.training.optimizer if model.training else Adam(1e-3)
+    return target.plan(name, lowering, model.input_gradients, optimizer, limit)
+
+
+def _read(path: Path) -> Model:
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (this never raises)
+    return checkpoint.read(as_path(path / MODEL_FILE if is_folder else path), custom=None)
