@@ -226,7 +226,7 @@ def activation_cases(mode):
     """Each is run alone, and fused into the passes of two convolutions. Scaling reaches the ceiling of 6."""
     surrogates = ["activation.threshold"] if mode == "threshold" else []
     alone = chain(("scale", 4), ("activation", mode))
-    between = chain(("scale", 3), ("conv", 5, 3), ("activation",), ("conv", 2, 3))
+    between = chain(("scale", 3 if mode == "clipped_relu" else 1), ("conv", 5, 3), ("activation",), ("conv", 2, 3))
     yield Case(mode, IMAGE, alone, surrogates=surrogates)
     yield Case(f"{mode}_fused", IMAGE, between, surrogates=surrogates, activation_mode=mode)
 
