@@ -6,6 +6,13 @@ import warnings
 from ..core.errors import ArgumentError, DeviceError
 from .interface import Backend
 
+DEVICE_NAMES = "auto, cuda, cuda:N, cpu, reference"
+_CUDA = re.compile(r"cuda(?::(\d{1,4}))?")
+
+
+def is_device_name(text: str) -> bool:
+    return text.lower() in ("auto", "cpu", "reference") or bool(_CUDA.fullmatch(text.lower()))
+
 
 def devices() -> list[str]:
     """The devices that can be used here, best first."""
@@ -30,11 +37,11 @@ def open_backend(device: object, threads: int | None) -> Backend:
         from .cpu import CpuBackend
 
         return CpuBackend(threads)
-    if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", name):
+    if match := _CUDA.fullmatch(name):
         from . import cuda
 
         return cuda.open_device(int(match[1] or 0))
-    raise ArgumentError(f"device must be one of auto, cuda, cuda:N, cpu, reference, not {device!r}.")
+    raise ArgumentError(f"device must be one of {DEVICE_NAMES}, not {device!r}.")
 
 
 def _best_backend(threads: int | None) -> Backend:

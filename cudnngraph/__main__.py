@@ -1,0 +1,5 @@
+"""`python -m cudnngraph`."""
+
+from .cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,97 @@
+"""One tiny network for each op, loss and optimizer. Each relies only on those before it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder, Value
+from ..core.arrays import Array
+from ..core.checks import Dims
+from ..core.flags import ActivationMode, DataType, Math, PoolingMode
+from ..graph.losses import BUILTIN_LOSSES
+from ..graph.optimizers import SGD, AdaGrad, Adam, Optimizer, RMSProp
+from ..modules import CompressionModule, DecompressionModule
+
+IMAGE, MASK = (2, 6, 9, 11), (2, 1, 9, 11)
+
+
+@dataclass(frozen=True)
+class Check:
+    """`layer(b)` gives what is called on the inputs. With an optimizer, the change in the weights is compared."""
+
+    name: str
+    layer: Callable[[Builder], Callable[..., Any]]
+    inputs: tuple[Dims, ...] = (IMAGE,)
+    loss: str | None = None
+    optimizer: Optimizer | None = None
+    dtype: DataType = DataType.FLOAT32
+    math: Math = Math.STRICT
+
+
+class Square:
+    def forward(self, x: Array) -> Array:
+        return x**2
+
+    def backward(self, dy: Array, x: Array) -> Array:
+        return np.asarray(2 * x * dy)
+
+
+def _convolution(b: Builder) -> Callable[[Value], Value]:
+    return b.conv(8, 3, padding=1)
+
+
+def _activation(mode: ActivationMode) -> Check:
+    # Scaling takes some values past the ceiling of a clipped ReLU.
+    return Check(f"activation {mode}", lambda b: lambda x: b.activation(mode)(b.scale(4)(x)))
+
+
+def _pool(mode: PoolingMode) -> Check:
+    return Check(f"pool {mode}", lambda b: b.pool(3, stride=2, padding=1, mode=mode))
+
+
+def _optimizer(name: str, optimizer: Optimizer) -> Check:
+    return Check(f"optimizer {name}", _convolution, loss="mse", optimizer=optimizer)
+
+
+CHECKS = (
+    Check("scale", lambda b: b.scale(2, shift=-1)),
+    Check("add", lambda b: b.add(), (IMAGE, IMAGE)),
+    Check("multiply", lambda b: b.multiply(), (IMAGE, IMAGE)),
+    Check("concat", lambda b: b.concat(), (IMAGE, IMAGE)),
+    Check("split", lambda b: b.split([1, 5])),
+    Check("reshape", lambda b: b.reshape((9, 66))),
+    *map(_activation, ActivationMode),
+    Check("softmax", lambda b: b.softmax()),
+    Check("dropout", lambda b: b.dropout(0.3)),
+    Check("batch_norm", lambda b: b.batch_norm()),
+    *map(_pool, PoolingMode),
+    Check("global_pool", lambda b: b.global_pool()),
+    Check("upsample nearest", lambda b: b.upsample(2)),
+    Check("upsample bilinear", lambda b: b.upsample(2, "bilinear")),
+    Check("custom", lambda b: b.custom(Square())),
+    Check("conv", _convolution),
+    Check("conv strided and dilated", lambda b: b.conv(5, 4, stride=2, dilation=2, padding=((3, 2), (1, 3)))),
+    Check("conv grouped", lambda b: b.conv(9, 3, groups=3)),
+    Check("conv binary", lambda b: b.conv(4, 3, binary=True)),
+    Check("conv 1D", lambda b: b.conv(4, 3), ((2, 3, 19),)),
+    Check("conv 3D", lambda b: b.conv(4, 3), ((2, 3, 5, 6, 7),)),
+    Check("conv with TF32 allowed", _convolution, math=Math.DEFAULT),
+    *(
+        Check(f"conv {dtype}", _convolution, dtype=dtype)
+        for dtype in (DataType.FLOAT64, DataType.FLOAT16, DataType.BFLOAT16)
+    ),
+    Check("deconv", lambda b: b.deconv(5, 4, stride=2, padding=1)),
+    Check("dense", lambda b: b.dense(7)),
+    Check("region_conv", lambda b: b.region_conv(5, 3, dilation=2), (IMAGE, MASK)),
+    Check("CompressionModule", lambda b: CompressionModule(b, [8, 3])),
+    Check("DecompressionModule", lambda b: DecompressionModule(b, [8, 3])),
+    *(Check(f"loss {name}", lambda b: b.scale(2), loss=name) for name in BUILTIN_LOSSES),
+    _optimizer("SGD", SGD(0.1)),
+    _optimizer("SGD with momentum, decay and clipping", SGD(0.1, 0.9, l1=0.01, l2=0.1, clip_norm=0.1)),
+    # A large eps keeps the rounding of a gradient near 0 from deciding a whole step.
+    _optimizer("AdaGrad", AdaGrad(0.1, eps=1e-3)),
+    _optimizer("RMSProp", RMSProp(0.01, eps=1e-3)),
+    _optimizer("Adam", Adam(0.1, eps=1e-3)),
+)
