@@ -22,14 +22,20 @@ struct UpdateFactors {
 
 // `updates` counts this step too. `squared_norm` is that of all gradients, and is read only when clipping.
 template <class T>
-CG_INLINE UpdateFactors<T> update_factors(const UpdateRule& rule, double rate, double updates,
-                                          double squared_norm, bool decays) {
+CG_INLINE UpdateFactors<T> update_factors(const UpdateRule& rule, double rate, double updates, double squared_norm,
+                                          bool decays) {
   const double room = rule.clip_norm > 0 ? rule.clip_norm / (sqrt_of(squared_norm) + 1e-6) : 1;
   const double correction1 = rule.bias_correction ? 1 - pow_of(rule.beta1, updates) : 1;
   const double correction2 = rule.bias_correction ? 1 - pow_of(rule.beta2, updates) : 1;
-  return {T(room < 1 ? room : 1), T(decays ? rule.l1 : 0), T(decays ? rule.l2 : 0),
-          T(rate / correction1),  T(rule.beta1),           T(1 - rule.beta1),
-          T(rule.beta2),          T(1 - rule.beta2),       T(1 / sqrt_of(correction2)),
+  return {T(room < 1 ? room : 1),
+          T(decays ? rule.l1 : 0),
+          T(decays ? rule.l2 : 0),
+          T(rate / correction1),
+          T(rule.beta1),
+          T(1 - rule.beta1),
+          T(rule.beta2),
+          T(1 - rule.beta2),
+          T(1 / sqrt_of(correction2)),
           T(rule.eps)};
 }
 

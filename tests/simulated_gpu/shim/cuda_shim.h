@@ -138,8 +138,8 @@ struct Parameter {
 };
 
 template <class T>
-constexpr Parameter parameter = {__is_class(T) || __is_union(T) ? Parameter::kStruct : Parameter::kInteger,
-                                 sizeof(T), 1};
+constexpr Parameter parameter = {__is_class(T) || __is_union(T) ? Parameter::kStruct : Parameter::kInteger, sizeof(T),
+                                 1};
 template <class T>
 constexpr Parameter parameter<T*> = {Parameter::kPointer, sizeof(T*), __alignof__(T)};
 template <>

@@ -98,8 +98,8 @@ void run_grid() {
 }  // namespace
 
 // Returns 0, or the signal that stopped the kernel.
-extern "C" __attribute__((visibility("default"))) int sim_launch(void (*body)(sim::Launch*),
-                                                                 const uint3* shape, void** arguments) {
+extern "C" __attribute__((visibility("default"))) int sim_launch(void (*body)(sim::Launch*), const uint3* shape,
+                                                                 void** arguments) {
   run_threads = body;
   launch.grid = shape[0];
   launch.block = shape[1];
