@@ -15,10 +15,10 @@ SECONDS_PER_TURN = 0.3
 PAUSE = 0.1  # so that one contender's spinning threads do not slow the next
 
 
-def race(contenders: Mapping[Name, Callable[[], object]]) -> dict[Name, float]:
+def race(contenders: Mapping[Name, Callable[[], object]], rounds: int = ROUNDS) -> dict[Name, float]:
     """The least seconds that each takes. They take turns, so a busy spell on the machine hits them alike."""
     best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(PAUSE)
             deadline, runs = time.perf_counter() + SECONDS_PER_TURN, 0

@@ -1,5 +1,8 @@
 """The devices that tests run on, and a tuning cache that is nobody else's."""
 
+from pathlib import Path
+from unittest import mock
+
 import pytest
 
 import cudnngraph as cg
@@ -8,6 +11,8 @@ from tests import simulated_gpu
 
 # Asked at import, where no simulation can be running, so that a simulated GPU never passes for a real one.
 HAS_REAL_GPU = cuda.gpu_present()
+
+CUBINS = Path(__file__).parents[1] / "build" / "cubins"
 
 CUDA_DEVICES = [
     pytest.param("simulated", marks=[pytest.mark.simulated_gpu, simulated_gpu.needs_simulator]),
@@ -45,8 +50,11 @@ def _opened(name):
     if name == "simulated":
         with simulated_gpu.simulate():
             yield "cuda"
+    elif name == "gpu":  # each test has a cache of its own, and would otherwise compile every kernel again
+        with mock.patch("cudnngraph.backends.cuda.compiler.cubin_folder", lambda: CUBINS):
+            yield "cuda"
     else:
-        yield "cuda" if name == "gpu" else name
+        yield name
 
 
 @pytest.fixture(params=["reference", "cpu", *CUDA_DEVICES])

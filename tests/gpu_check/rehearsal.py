@@ -1,0 +1,60 @@
+"""Runs the demo, or `-m MODULE`, as Python would, but on the simulated GPU and at tiny sizes."""
+
+import runpy
+import sys
+from functools import partial
+from pathlib import Path
+
+from tests.simulated_gpu import simulate
+
+SIDES = {"digits": 9, "photo": 9, "dense": 6, "region": 24}  # the others fit only 28x28
+
+
+def run_benchmarks() -> int:
+    """PyTorch stays on the CPU, where it has no graphs: only the warm-up of its capture is rehearsed."""
+    from benchmarks import gpu, timing, workloads
+
+    def tiny(name, builder, build=workloads.build):
+        network, side = build(name, builder), SIDES.get(name, 28)
+        network.resize([(1, dims[1], side, side) for dims in network._lowering.input_dims])
+        network.init_workspace = partial(network.init_workspace, search="heuristic")  # the demo rehearses measuring
+        return network
+
+    def warmed_up(step):
+        step()
+        return step
+
+    workloads.build, gpu.captured, gpu.TORCH_DEVICE = tiny, warmed_up, "cpu"
+    gpu.BURST = gpu.ROUNDS = 1
+    timing.SECONDS_PER_TURN = timing.PAUSE = 0
+    return gpu.main()
+
+
+def run_demo(script: Path) -> None:
+    sys.path.insert(0, str(script.parent))
+    import denoise
+
+    whole = denoise.photograph
+    denoise.photograph = lambda name: whole(name)[:, :64, :64]
+    denoise.BATCH, denoise.PATCH = 1, 8
+    denoise.main()
+
+
+def run(arguments: list[str]) -> object:
+    """Gives what `sys.exit` takes."""
+    sys.argv = arguments[1:] if arguments[0] == "-m" else arguments
+    if sys.argv[0] == "benchmarks.gpu":
+        return run_benchmarks()
+    if sys.argv[0].endswith("denoise.py"):
+        return run_demo(Path(sys.argv[0]))
+    try:
+        runpy.run_module(sys.argv[0], run_name="__main__")
+    except SystemExit as stop:  # it must not skip the checks at the end of the simulation
+        return stop.code
+    return None
+
+
+if __name__ == "__main__":
+    with simulate():
+        status = run(sys.argv[1:])
+    sys.exit(status)
