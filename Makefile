@@ -1,0 +1,67 @@
+# Each target makes the virtual environment that it needs. Pass options on with ARGS, as in
+# make test ARGS="-k dropout".
+PYTHON ?= python3
+
+# The CUDA extra that suits the NVIDIA driver, if there is one. Drivers run CUDA 13 from version 580 on.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
+CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12))
+
+# The simulated GPU reads JSON that changes with cuDNN's version, so the tests pin it.
+ifeq ($(shell uname),Linux)
+.venv-test/ready: INSTALL = --editable ".[test,cuda12]" nvidia-cudnn-cu12==9.29.0.40
+else
+.venv-test/ready: INSTALL = --editable ".[test]"
+endif
+.venv-test-cuda13/ready: INSTALL = --editable ".[test,cuda13]" nvidia-cudnn-cu13==9.19.1.2
+.venv-demo/ready: INSTALL = --editable ".[demo]"
+.venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
+.venv-lint/ready: INSTALL = --editable ".[lint]" --config-settings=wheel.cmake=false
+.venv-benchmark/ready: INSTALL = --editable ".[peer,benchmark]"
+.venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer]"
+# PyTorch's default build brings CUDA 13's cuDNN, which would overwrite CUDA 12's.
+.venv-gpu-cuda12/ready: INSTALL = --editable ".[test,demo,toolchain,cuda12]"
+
+DEMO := .venv-demo$(CUDA:%=-%)
+CXX_SOURCES := $(shell find cudnngraph -name '*.cpp' -o -name '*.h')
+
+.PHONY: help demo test lint benchmark gpu-check
+
+help:
+	@echo "make demo       train a denoiser for a minute, on cuDNN if there is an NVIDIA driver"
+	@echo "make test       run the tests; they need no GPU"
+	@echo "make lint       check style, types and imports"
+	@echo "make benchmark  measure the cpu back end beside PyTorch"
+	@echo "make gpu-check  run all that needs a GPU, and write one report"
+
+demo: $(DEMO)/ready
+	$(DEMO)/bin/python examples/denoise.py $(if $(CUDA),--device cuda) $(ARGS)
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest -q --numprocesses auto --maxprocesses 8 $(ARGS)
+
+lint: .venv-lint/ready
+	.venv-lint/bin/ruff check
+	.venv-lint/bin/ruff format --check
+	find cudnngraph tests benchmarks -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
+		| xargs .venv-lint/bin/clang-format --dry-run --Werror
+	.venv-lint/bin/mypy
+	.venv-lint/bin/lint-imports
+
+benchmark: .venv-benchmark/ready
+	PATH="$(CURDIR)/.venv-benchmark/bin:$$PATH" python -m benchmarks $(ARGS)
+
+# GPU machines are often offline, so a Python that already has what the check needs is used as it is.
+gpu-check:
+	@if $(PYTHON) -m tests.gpu_check.packages; then \
+		$(PYTHON) -m tests.gpu_check $(ARGS); \
+	elif [ -n "$(CUDA)" ]; then \
+		$(MAKE) .venv-gpu-$(CUDA)/ready && .venv-gpu-$(CUDA)/bin/python -m tests.gpu_check $(ARGS); \
+	else \
+		echo "make gpu-check needs an NVIDIA GPU, and nvidia-smi finds none." >&2; exit 1; \
+	fi
+
+.venv-%/ready: pyproject.toml CMakeLists.txt Makefile $(CXX_SOURCES)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(INSTALL)
+	touch $@
