@@ -57,7 +57,9 @@ def test_the_scale_grows_after_a_run_of_good_steps(cuda_device):
     assert seen == [[64, 1999], [128, 0], [128, 1]]
 
 
-@pytest.mark.parametrize(("dtype", "bound"), [("float16", 2**-9), ("bfloat16", 2**-6)])
+@pytest.mark.parametrize(
+    ("dtype", "bound"), [("float16", 2**-9), pytest.param("bfloat16", 2**-6, marks=pytest.mark.slow_if_simulated)]
+)
 def test_training_follows_float32(cuda_device, dtype, bound):
     def losses(device, **flags):
         net = encoder_decoder(device, cg.SGD(0.01), **flags)

@@ -148,10 +148,16 @@ def _many_branches(b, x):
     return b.concat()(*(b.conv(1 + index % 3, 1)(x) for index in range(10)))
 
 
+def _off_vector_boundaries(b, x):
+    first, middle, last = b.split([2, 8, 6])(x)
+    return [middle, b.concat()(first, middle, last)]
+
+
 # Sizes at which sums span blocks, threads share a pixel, edges go through tiles and pieces take two launches.
 LARGE = [
     Case("sums_span_blocks", (3, 70, 17, 9), _normalised, loss=cg.CrossEntropy(weights=[0.5, 2] * 35, ignore=3)),
     Case("many_classes", (37, 300), lambda b, x: b.dense(150)(x), loss="cross_entropy"),
+    Case("off_vector_boundaries", (2, 16, 3, 3), _off_vector_boundaries),
     Case("large_windows", (2, 3, 45, 21), _pooled),
     Case("many_branches", (2, 2, 31, 33), _many_branches, loss="huber", layout="CHWN"),
     Case("long_region", [(2, 4, 23, 29), Mask((2, 1, 23, 29), (0.04,))], lambda b, x, m: b.region_conv(3, 3)(x, m)),
@@ -177,6 +183,23 @@ def test_sizes_beyond_one_grid(cuda_device):
     assert faults_of(case, cuda_device) == []
 
 
+@needs_fusion
+@pytest.mark.slow_if_simulated
+@pytest.mark.parametrize("mode", ["identity", "relu", "leaky", "clipped_relu", "elu", "sigmoid", "tanh"])
+def test_fused_slices_at_any_alignment(mode, cuda_device):
+    def build(b, x):
+        branches = b.concat()(b.conv(2, 3, padding=1)(x), b.conv(6, 1, bias=False)(x))
+        return b.activation(mode, 0.5 if mode in ("leaky", "clipped_relu", "elu") else None)(b.add()(branches, x))
+
+    rig = Rig(Case(mode, (2, 8, 5, 4), build), cuda_device, math="default")
+    rig.feed()
+    backend = backend_of(rig.net)
+    example = next(each for each in stepwise.examples(rig) if isinstance(each.step, ConvPass))
+    fused = [each for each in stepwise.candidates(backend, example.step) if "fused" in each.name]
+    assert {lowering_of(each.name) for each in fused} == {"fused", "merged+fused"}
+    assert [fault for each in fused for fault in stepwise.faults(backend, example, each, "float32")] == []
+
+
 def test_a_large_mean_does_not_swamp_the_variance(cuda_device):
     b = cg.Builder(cuda_device)
     x = b.input((64, 2, 8, 8))
@@ -188,10 +211,11 @@ def test_a_large_mean_does_not_swamp_the_variance(cuda_device):
     assert net.y.numpy().std(axis=(0, 2, 3)) == pytest.approx([1, 1], abs=1e-4)
 
 
-def test_a_weight_used_twice_gets_both_gradients(cuda_device):
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_weight_used_twice_gets_both_gradients(cuda_device, binary):
     def gradients(device):
         b = cg.Builder(device, seed=0, math="strict")
-        x, layer = b.input((2, 4, 5, 5)), b.conv(4, 3, padding=1)
+        x, layer = b.input((2, 4, 5, 5)), b.conv(4, 3, padding=1, binary=binary)
         net = cg.Network(x, layer(layer(layer(x))), loss="mse")
         net.init_hidden_layers()
         net.init_workspace(search="heuristic")

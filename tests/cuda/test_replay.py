@@ -1,8 +1,8 @@
 """What a replayed step asks of the driver, and copies that do not wait."""
 
 import gc
+import sys
 import threading
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -151,6 +151,11 @@ def test_a_loss_can_be_read_after_its_handle_is_closed(gpu):
     assert float(loss) == pytest.approx(float(twin.train_step(*batch(twin))), rel=1e-3)
 
 
+def live_objects():
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 @pytest.mark.parametrize("steps", [600, pytest.param(100_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kept", [True, False])
 def test_memory_stays_flat(gpu, steps, kept):
@@ -167,15 +172,15 @@ def test_memory_stays_flat(gpu, steps, kept):
                 backend.synchronize()  # a simulated stream's queue is host memory
                 gpu.log.clear()
         backend.synchronize()
+        gpu.log.clear()
 
     run(transfers.MAILBOXES)
     gpu.reset_counts()
-    tracemalloc.start()
+    before = live_objects()
     run(steps)
-    grown, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    grown = live_objects() - before
     assert (gpu.counts.allocations, gpu.counts.pinned_allocations) == (0, 0)
-    assert grown < 300_000 + kept * 400 * steps  # a result that is kept holds its own few bytes
+    assert grown < 500 + kept * 4 * steps  # a result that is kept is a few small objects
     assert not kept or results[-steps]().view(np.int32).tolist() == [0, 0, 0]
 
 

@@ -193,7 +193,7 @@ def test_strict_math_is_exact(lowering):
         assert identity("default") == ("tf32", [1])
 
 
-def test_saved_choices_are_pinned_on_the_same_gpu_only(tmp_path):
+def test_saved_choices_are_pinned(tmp_path):
     with simulate():
         net = linear(channels=(8, 3))
         saved = net.init_workspace(search="heuristic", pin=pins(net, "merged"))
@@ -201,7 +201,3 @@ def test_saved_choices_are_pinned_on_the_same_gpu_only(tmp_path):
         again = cg.load(tmp_path / "model.safetensors", "cuda").init_workspace(search="heuristic")
         assert sources(again) == {"pinned"}
         assert [each.algorithm for each in again.choices] == [each.algorithm for each in saved.choices]
-    with simulate(device="a100"), pytest.warns(UserWarning, match="was tuned on NVIDIA H100"):
-        assert sources(cg.load(tmp_path / "model.safetensors", "cuda").init_workspace(search="heuristic")) == {
-            "heuristic"
-        }

@@ -30,7 +30,8 @@ Streams
     Nothing runs until a synchronisation needs it, and then in the least helpful order that events allow.
     An event that is polled has been reached if a graph was launched after it (see `keeps_up`).
     Pinned memory is read when the copy runs. Pageable memory is read at the call, and a copy into it
-    synchronises. Freeing does not synchronise. A capture stays on one stream: forks are not simulated.
+    synchronises. Freeing does not synchronise, and spoils pinned memory at once.
+    A capture stays on one stream: forks are not simulated.
 
 cuDNN
     The perf-search API's lists are scripted in `legacy.py`. As on a GPU, the backward algorithms that need

@@ -11,7 +11,7 @@ import numpy as np
 
 from tests.simulated_gpu import streams
 from tests.simulated_gpu.kernels import Function, Module
-from tests.simulated_gpu.memory import Allocation, Memory, host_bytes
+from tests.simulated_gpu.memory import NAN_BYTE, Allocation, Memory, host_bytes
 from tests.simulated_gpu.state import Resource, SimulatedGpu, Violation, require
 from tests.simulated_gpu.streams import Capture, Mark, Stream, Work
 from tests.simulated_gpu.type_checks import bindings, check_arguments
@@ -19,6 +19,7 @@ from tests.simulated_gpu.type_checks import bindings, check_arguments
 _LAUNCH_SECONDS = 2e-6
 _DEVICE_BYTES_PER_SECOND = 2e12
 _BUS_BYTES_PER_SECOND = 25e9
+_SPOILED_BYTES = 1 << 16
 _handles = itertools.count(0x1000, 0x10)  # shared, so that no simulation accepts another's
 
 
@@ -264,6 +265,8 @@ class Driver:
         require(allocation.address == address, f"the pointer is inside {allocation.label}")
         allocation.alive = False
         del self.memory.live[address]
+        if device is None and self._stream_ends():  # a copy that is still queued must not find its source
+            host_bytes(address, allocation.nbytes)[:_SPOILED_BYTES] = NAN_BYTE
         self._freed.append((allocation, self._stream_ends()))
         self._unmap_freed()
         return allocation.nbytes
