@@ -98,12 +98,10 @@ class SparseSum:
 
     @cached_property
     def _numbered_taps(self) -> tuple[Array, list[Array]]:
-        numbers: dict[tuple[int, ...], int] = {}
-        per_branch = [
-            np.array([numbers.setdefault(tuple(tap), len(numbers)) for tap in self._taps_of(branch).tolist()])
-            for branch in self.group.branches
-        ]
-        return np.array(list(numbers)), per_branch
+        # In order of address: the hardware prefetches worse for a tile that reads backwards.
+        per_branch = [list(map(tuple, self._taps_of(branch).tolist())) for branch in self.group.branches]
+        numbers = {tap: number for number, tap in enumerate(sorted(set().union(*per_branch)))}
+        return np.array(list(numbers)), [np.array([numbers[tap] for tap in taps]) for taps in per_branch]
 
     def _taps_of(self, branch: Geometry) -> Array:
         window = branch.window.lifted(3)

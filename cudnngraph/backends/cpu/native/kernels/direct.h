@@ -35,12 +35,12 @@ struct Pixels {
   Index inputs[kMost + kMostStreams], outputs[kMost + kMostStreams];
   Index count = 0;
 
-  void append(Index input, Index x_step, Index output, Index y_step, Index length, const Real* mask, bool active) {
+  void append(Index input, Index x_step, Index output, Index y_step, Index length, const Real* mask) {
     Index end = count;
     if (mask) {
       for (Index i = 0; i < length; ++i, input += x_step, output += y_step) {
         inputs[end] = input, outputs[end] = output;
-        end += (mask[output] != 0) == active;
+        end += mask[output] != 0;
       }
       count = end;
       return;
@@ -82,15 +82,15 @@ struct Lattice {
     }
   }
 
-  // Calls `flush` on each batch of those pixels; given a one-channel `mask`, only of those where it is `active`.
+  // Calls `flush` on each batch of those pixels; given a one-channel `mask`, only of those where it is nonzero.
   template <class Flush>
-  void walk(const Box& band, const Cell& cell, const Real* mask, bool active, Flush flush) const {
+  void walk(const Box& band, const Cell& cell, const Real* mask, Flush flush) const {
     const Index x_step = x_steps[3], y_step = y_steps[3];
     Pixels pixels;
     each_row(band, cell, [&](Index input, Index output, Index length) {
       while (length > 0) {
         const Index some = smaller(length, Pixels::kMost - pixels.count);
-        pixels.append(input, x_step, output, y_step, some, mask, active);
+        pixels.append(input, x_step, output, y_step, some, mask);
         input += some * x_step, output += some * y_step, length -= some;
         if (pixels.count == Pixels::kMost) flush(pixels), pixels.count = 0;
       }
@@ -116,8 +116,9 @@ struct Gather : Finisher {
   void run(Index item) const override {
     const Band& band = bands[item];
     for (const Cell* cell = cells + band.first_cell; cell != cells + band.last_cell; ++cell) {
-      lattice->walk(band.box, *cell, mask, true, [&](Pixels& pixels) { compute(*cell, pixels); });
-      if (mask) lattice->walk(band.box, *cell, mask, false, [&](Pixels& pixels) { skip(*cell, pixels); });
+      lattice->walk(band.box, *cell, mask, [&](Pixels& pixels) { compute(*cell, pixels); });
+      if (mask)
+        lattice->each_row(band.box, *cell, [&](Index, Index start, Index length) { skip(*cell, start, length); });
     }
   }
 
@@ -144,13 +145,18 @@ struct Gather : Finisher {
     }
   }
 
-  void skip(const Cell& cell, const Pixels& pixels) const {
-    const Real nothing[kBlock] = {};
-    for (Index block = cell.block, first = 0; first < tiles_for(cell.shape).outputs; ++block, first += kBlock) {
-      if (zero_outside) {
-        for (Index p = 0; p < pixels.count; ++p) store(y + block * y_plane + pixels.outputs[p], Pack{});
-      } else {
-        finish(block, nothing, 0, kBlock, pixels.outputs, pixels.count);
+  // The inactive pixels of one row. With a mask the stride is 1, so they lie in runs.
+  void skip(const Cell& cell, Index start, Index length) const {
+    const Index end = start + length * kBlock, blocks = (tiles_for(cell.shape).outputs + kBlock - 1) / kBlock;
+    for (Index from = start, to; from < end; from = to + kBlock) {
+      for (to = from; to < end && mask[to] == 0;) to += kBlock;
+      for (Index block = cell.block; to > from && block < cell.block + blocks; ++block) {
+        if (zero_outside) {
+          __builtin_memset(y + block * y_plane + from, 0, (to - from) * sizeof(Real));
+        } else {
+          const Real nothing[kBlock] = {};
+          for (Index at = from; at < to; at += kBlock) finish(block, nothing, 0, kBlock, &at, 1);
+        }
       }
     }
   }
@@ -181,7 +187,7 @@ struct Correlate : Kernel {
     __builtin_memset(share.packed + share.start, 0, share.count * sizeof(Real));
     for (const Band* band = bands + share.first_band; band != bands + share.last_band; ++band) {
       for (const Cell* cell = cells + band->first_cell; cell != cells + band->last_cell; ++cell) {
-        lattice->walk(band->box, *cell, mask, true, [&](Pixels& pixels) { add(*cell, pixels, share.packed); });
+        lattice->walk(band->box, *cell, mask, [&](Pixels& pixels) { add(*cell, pixels, share.packed); });
       }
     }
   }
@@ -189,6 +195,10 @@ struct Correlate : Kernel {
   void add(const Cell& cell, const Pixels& pixels, Real* packed) const {
     const Tiles& tiles = tiles_for(cell.shape);
     const Real* gradients = dy + cell.block * dy_plane;
+    for (int first = 0; first < tiles.outputs; first += kBlock) {  // all at once, since a tile would wait for each
+      const Real* block = gradients + first / kBlock * dy_plane;
+      for (Index p = 0; p < pixels.count; ++p) __builtin_prefetch(block + pixels.outputs[p]);
+    }
     correlate(tiles, x, gradients, dy_plane, {pixels.inputs, pixels.outputs, pixels.count}, taps + cell.first_tap,
               cell.last_tap - cell.first_tap, packed + cell.weights);
     for (int first = 0; cell.bias >= 0 && first < tiles.outputs; first += kBlock) {
