@@ -37,7 +37,7 @@ def steps(out: Path, rehearsal: bool) -> list[Step]:
     pytest += ["-m", "simulated_gpu and not slow" if rehearsal else "gpu"]
     if is_installed("pytest-xdist"):
         pytest += ["--numprocesses", min(12, os.cpu_count() or 1)]
-    others = ["tests", "--ignore=tests/cases", "--ignore=tests/cpu", *(["-k", "test_errors"] if rehearsal else [])]
+    others = ["tests", "--ignore=tests/cases", "--ignore=tests/cpu", *(["-k", "test_tensors"] if rehearsal else [])]
     if not is_installed("hypothesis"):
         others += ["--ignore=tests/graph/test_arena.py"]  # which needs no GPU
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import cudnngraph as cg
 from benchmarks.workloads import WORKLOADS
 from tests.gpu_check.report import report
 from tests.gpu_check.running import GRACE_SECONDS, Outcome, Step, run_all
@@ -43,6 +44,17 @@ def test_only_a_rehearsal_hides_timings():
     real, rehearsed = (report(["Demo", "Later"], outcomes, rehearsal) for rehearsal in (False, True))
     assert outcomes[0].output in real and "| Later | not run |" in real and "SIMULATED" not in real
     assert "simulated NVIDIA H100, 4x8x8: (untimed), (untimed), at (untimed) for (untimed)" in rehearsed
+
+
+@pytest.mark.peer
+def test_the_benchmark_times_no_contenders_that_disagree(torch, monkeypatch):
+    from benchmarks import gpu
+
+    monkeypatch.setattr(gpu, "TORCH_DEVICE", "cpu")
+    monkeypatch.setattr(gpu, "captured", lambda step: step)
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda optimizer: None)
+    with pytest.raises(AssertionError, match="the contenders disagree"):
+        gpu.row("digits", cg.Handle("cpu"))
 
 
 @pytest.mark.slow
