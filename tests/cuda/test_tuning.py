@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import re
 
 import numpy as np
 import pytest
@@ -10,8 +11,17 @@ import cudnngraph as cg
 from benchmarks.workloads import batch
 from cudnngraph.backends import cuda
 from cudnngraph.backends.cuda.nvidia import loading
-from tests.cuda.lowerings import NO_LIMIT, backend_of, encoder_decoder, lowering_of, one_convolution, passes, pins
-from tests.simulated_gpu import can_compile_engines, needs_simulator, simulate
+from tests.cuda.lowerings import (
+    NO_LIMIT,
+    backend_of,
+    encoder_decoder,
+    lowering_of,
+    needs_fusion,
+    one_convolution,
+    passes,
+    pins,
+)
+from tests.simulated_gpu import can_compile_engines, needs_simulator, numerics, simulate
 
 pytestmark = [pytest.mark.simulated_gpu, needs_simulator]
 
@@ -166,6 +176,22 @@ def test_a_fast_but_wrong_engine_is_dropped():
         report = linear().init_workspace()
     assert all(lowering_of(choice.algorithm) != "graph" for choice in report.choices)
     assert "wrong result" in str(report)
+
+
+@needs_fusion
+@pytest.mark.slow
+def test_a_fused_gradient_with_the_wrong_slope_at_zero_is_dropped(monkeypatch):
+    def slope_of_one_at_zero(node, x, other):
+        return other * (x >= 0) if node["pointwiseMode"].endswith("RELU_BWD") else pointwise(node, x, other)
+
+    pointwise = numerics.pointwise
+    monkeypatch.setattr(numerics, "pointwise", slope_of_one_at_zero)
+    with simulate():
+        b = cg.Builder("cuda")
+        x = b.input((2, 8, 6, 5), grad=True)
+        net = cg.Network(x, b.conv(8, 3, bias=False)(b.activation("relu")(x)), loss="mse")
+        net.init_hidden_layers()
+        assert re.search(r"backward_data uses .*; fused:.* was dropped: wrong result", str(net.init_workspace()))
 
 
 def test_a_failure_during_training_names_the_layer():

@@ -104,6 +104,8 @@ def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> d
         else:
             # Off centre, so that no sum cancels to nothing; scaled, so that no activation saturates.
             values = (values - 0.45) / (1 if isinstance(operand, Slot) else math.sqrt(math.prod(dims[1:])))
+        if isinstance(step, ConvData) and operand == step.activated:
+            values[np.abs(values) < 0.1] = 0  # half of a ReLU's outputs lie on its kink, so the slope there matters
         data[operand] = arrays.decode(arrays.encode("trial data", values, dtype), dtype)
     if step.mask and isinstance(step, ConvData | ConvFilter):
         data[step.dy] = data[step.dy] * data[step.mask]
