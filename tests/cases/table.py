@@ -210,6 +210,7 @@ MODULES = [
     Case("decompression", IMAGE, module("DecompressionModule", [7, 1, 2])),
     Case("decompression_even", IMAGE, module("DecompressionModule", [8, 8, 8], 4), conv_mode="convolution"),
     Case("neutral", (2, 17, 9, 11), module("NeutralModule", [17, 3, 9, 4])),
+    Case("neutral_wide", (1, 17, 9, 11), module("NeutralModule", [16, 19])),  # wide enough for Winograd
     Case("neutral_even", IMAGE, module("NeutralModule", [2, 3], 2, padding_offset=1)),
     Case("neutral_transposed", IMAGE, module("NeutralModule", [2, 3], 4, padding_offset=-3, transposed=True)),
     Case("neutral_dilations", IMAGE, module("NeutralModule", [2, 2], dilations=[7, 1])),
