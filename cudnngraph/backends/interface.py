@@ -7,13 +7,17 @@ from typing import Any, TypeAlias
 
 from ..core.arrays import Array
 from ..core.errors import UnsupportedError
-from ..core.flags import DataType
+from ..core.flags import DataType, Direction
 from ..graph.operands import Operand, Slot
 from ..graph.steps import ConvPass, Step
 
 ALIGNMENT = 256  # of every allocation, operand and parameter: cuDNN's tensor-core plans need it
 
 Segment: TypeAlias = Callable[[], None]
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,19 @@ class Algorithm:
 
 
 @dataclass(frozen=True)
+class WholeStep(Step):
+    """Forward, loss and backward, for a back end that has `schedules`. Its task has only the user's arrays."""
+
+    direction = Direction.TRAIN_STEP
+    steps: tuple[Step, ...]
+    algorithms: tuple[Algorithm | None, ...]  # one for each
+
+    @property
+    def deterministic(self) -> bool:
+        return any(step.deterministic for step in self.steps if isinstance(step, ConvPass))
+
+
+@dataclass(frozen=True)
 class Task:
     """A step with its memory. `scratch` and `workspace` start as garbage and last for this step alone."""
 
@@ -49,7 +66,7 @@ class Task:
     memory: Mapping[str, Memory]
     scratch: Memory
     workspace: Memory
-    algorithm: Algorithm | None = None  # for a ConvPass
+    algorithm: Algorithm | None = None  # for a ConvPass or a WholeStep
 
     def __getitem__(self, operand: Operand) -> Memory:
         return self.memory[operand.name]
@@ -110,6 +127,10 @@ class Backend(ABC):
     def recall(self, step: ConvPass, name: str, workspace_limit: int) -> Algorithm | None:
         """The algorithm of that name, if it can run `step`. Times nothing. The name may come from a file."""
         return next((each for each in self.algorithms(step, workspace_limit, False) if each.name == name), None)
+
+    def schedules(self, whole: WholeStep) -> Sequence[Algorithm]:
+        """Ways to run these steps other than one after another. The tuner checks and times them too."""
+        return ()
 
     @abstractmethod
     def compile(self, tasks: Sequence[Task]) -> Segment:

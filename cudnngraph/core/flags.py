@@ -122,8 +122,9 @@ class BatchNormMode(Flag):
 
 
 class Direction(Flag):
-    """The three passes of a convolution layer, under cuDNN's names."""
+    """The three passes of a convolution layer, under cuDNN's names; and the schedule of a whole step."""
 
     FORWARD = "forward"
     BACKWARD_DATA = "backward_data"
     BACKWARD_FILTER = "backward_filter"
+    TRAIN_STEP = "train_step"

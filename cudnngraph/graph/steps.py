@@ -5,7 +5,7 @@ losses are dense arrays of the master type, float32 or float64; sums are taken i
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import accumulate
 from typing import ClassVar
 
@@ -77,6 +77,9 @@ class ConvGroup:
     math: Math
     deterministic: bool
 
+    def with_batch(self, batch: int) -> "ConvGroup":
+        return replace(self, branches=tuple(replace(each, batch=batch) for each in self.branches))
+
     @property
     def channel_ranges(self) -> list[range]:
         """Each branch's channels in the concatenated output."""
@@ -96,6 +99,10 @@ class ConvPass(Step):
     group: ConvGroup
     _: KW_ONLY
     mask: Slot | None = None
+
+    @property
+    def deterministic(self) -> bool:
+        return self.group.deterministic
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..backends.interface import Backend, Memory
+from ..backends.planning import MemoryPlan, plan_kept, plan_memory
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import OutOfMemoryError, StateError
 from ..core.wording import show_bytes, show_dims
 from ..graph.lowering import Lowering
+from ..graph.operands import operands
 from ..graph.ops import Dropout
 from ..graph.optimizers import Optimizer
 from ..graph.site import DRAWS
@@ -20,7 +22,6 @@ from .executor import Executor, Program, Source
 from .handle import require_dtype
 from .optimizer_state import OptimizerState
 from .ports import Ports
-from .program import MemoryPlan, plan_kept, plan_memory
 from .tensor import Tensor
 from .tuning.report import Report
 from .tuning.tuner import Pins, Settings, Tuner
@@ -45,6 +46,7 @@ class Engine:
         self._executor: Executor | None = None
         self._missing_activations: str | None = NO_FORWARD
         self._gradient_writes = 0  # as the last update found them
+        self._updates = weights.updates.copy()  # as the last forward found them
         random = any(isinstance(node.op, Dropout) for node in lowering.graph.live_nodes)
         self._draws = Tensor(weights.handle, TensorDescriptor(DRAWS.dims, dtype=DRAWS.dtype)) if random else None
 
@@ -131,7 +133,7 @@ class Engine:
         )
         self._count_draw()
         program.run()
-        self._missing_activations = None
+        self._missing_activations, self._updates = None, self.weights.updates.copy()
 
     def backward(self, ports: Ports, data: bool, parameters: bool) -> None:
         if self._missing_activations:
@@ -147,6 +149,7 @@ class Engine:
             keep=True,
         )
         self._missing_activations = None
+        self._require_same_weights(program)
         program.run()
         for name in lowering.trained if parameters else ():
             self.weights.grads[name]._writes += 1
@@ -155,14 +158,13 @@ class Engine:
         lowering = self.lowering
         if not lowering.trained:
             return
-        state, writes = self._require_state("update()"), self._count_gradient_writes()
-        if writes == self._gradient_writes:
+        state = self._require_state("update()")
+        if self._count_gradient_writes() == self._gradient_writes:
             raise StateError("update() needs backward() first: there are no new gradients.")
         program = self._program("update", lowering, ports, lambda: state.update_step(lowering, guard=None), keep=True)
         state.send_rate()
         program.run()
-        state.steps += 1
-        self._gradient_writes = writes
+        self._count_update(state)
 
     def step_program(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] = ()) -> Program:
         """Forward, loss, backward and update as one program, in which memory is reused as soon as it can be."""
@@ -181,14 +183,12 @@ class Engine:
 
     def step(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...]) -> None:
         lowering.check_training()
-        if not self._missing_activations:  # any gradients that backward() left are replaced and used here
-            self._gradient_writes = self._count_gradient_writes()
         self._overwrite_activations("train_step()")
         state, program = self._require_state("train_step()"), self.step_program(lowering, ports, weighted)
         state.send_rate()
         self._count_draw()
         program.run()
-        state.steps += 1
+        self._count_update(state)
 
     def infer(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] | None = None) -> None:
         """Forward with no dropout or batch statistics. With `weighted`, the loss too."""
@@ -237,6 +237,14 @@ class Engine:
             raise StateError(f"{call} needs init_hidden_layers() first.")
         return self.state
 
+    def _require_same_weights(self, backward: Program) -> None:
+        """A gradient that mixed new weights with the activations of old ones would be that of neither."""
+        for name in self.lowering.parameters:
+            if self.weights.updates[name] != self._updates[name] and any(
+                operand.name == f"value:{name}" for task in backward.tasks for operand in operands(task.step)
+            ):
+                raise StateError(f'"{name}" has been updated since forward(). Call forward() again.')
+
     def _overwrite_activations(self, call: str) -> None:
         if not self._missing_activations:
             self._missing_activations = f"{call} has overwritten what backward() reads. Call forward() again."
@@ -245,6 +253,11 @@ class Engine:
         self.draws += 1
         if self._draws:
             self._draws.copy_from(np.array([self.draws]))
+
+    def _count_update(self, state: OptimizerState) -> None:
+        state.steps += 1
+        self.weights.updates.update(self.lowering.trained)
+        self._gradient_writes = self._count_gradient_writes()
 
     def _count_gradient_writes(self) -> int:
         grads = self.weights.grads

@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..backends.interface import Backend, Memory, Segment, Task
-from ..graph.steps import ConvPass, Step
-from .program import MemoryPlan, compile_segments, make_tasks, plan_memory
+from ..backends.planning import MemoryPlan, make_tasks, plan_memory
+from ..graph.steps import Step, Update
+from .program import compile_segments
 from .tuning.tuner import Tuner
 
 MAX_PROGRAMS = 16
@@ -23,7 +24,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Program:
-    tasks: Sequence[Task]
+    tasks: Sequence[Task]  # layer by layer, whatever the schedule
     segments: Sequence[Segment]
 
     def run(self) -> None:
@@ -71,8 +72,13 @@ class Executor:
 
     def _compile(self, source: Source) -> Program:
         plan = plan_memory(self._backend, source.steps, source.kept)
-        algorithms = [self._tuner.algorithm(step) if isinstance(step, ConvPass) else None for step in source.steps]
-        workspace_bytes = max((each.workspace_bytes for each in algorithms if each), default=0)
+        whole = self._tuner.whole([step for step in source.steps if not isinstance(step, Update)])
+        algorithms = [*whole.algorithms, *[None] * (len(source.steps) - len(whole.steps))]
+        schedule = self._tuner.schedule(whole) if len(whole.steps) < len(source.steps) else None
+        workspace_bytes = max((each.workspace_bytes for each in (*algorithms, schedule) if each), default=0)
         self.reserve(plan.nbytes, workspace_bytes, source.kept.nbytes)
-        tasks = make_tasks(source.steps, algorithms, plan, source.bound, self._arena, self._workspace)
-        return Program(tasks, compile_segments(self._backend, tasks))
+        tasks = run = make_tasks(source.steps, algorithms, plan, source.bound, self._arena, self._workspace)
+        if schedule:
+            scheduled = Task(whole, source.bound, self._arena.slice(0, 0), self._workspace, schedule)
+            run = [scheduled, *tasks[len(whole.steps) :]]
+        return Program(tasks, compile_segments(self._backend, run))

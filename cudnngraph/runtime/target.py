@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..backends import cuda
+from ..backends.interface import aligned
 from ..core.errors import OutOfMemoryError
 from ..core.wording import show_bytes
 from ..graph.lowering import Lowering
 from ..graph.optimizers import Optimizer
 from .engine import Engine
 from .handle import Handle
-from .tensor import aligned
 from .tuning.report import Report
 from .tuning.tuner import Search, Settings, Tuner
 from .weights import Weights

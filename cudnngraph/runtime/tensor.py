@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.interface import ALIGNMENT, Memory
+from ..backends.interface import Memory, aligned
 from ..core import arrays
 from ..core.arrays import Array
 from ..core.checks import Dims
@@ -90,10 +90,6 @@ class Tensor:
     def _host_view(self) -> Array:
         with using(self._handle) as backend:
             return backend.host_view(self._memory).view(self._descriptor.dtype.storage).reshape(self.shape)
-
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def flat_tensors(handle: Handle, descriptors: Mapping[str, TensorDescriptor]) -> dict[str, Tensor]:

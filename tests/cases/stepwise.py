@@ -10,14 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cudnngraph.backends.interface import ALIGNMENT, Algorithm, Backend, Memory, Task
+from cudnngraph.backends.interface import ALIGNMENT, Algorithm, Backend, Memory, Task, aligned
 from cudnngraph.backends.reference import ReferenceBackend
 from cudnngraph.core import arrays
 from cudnngraph.core.flags import DataType
 from cudnngraph.graph.operands import Dense, Output, Slot, map_operands, operands
 from cudnngraph.graph.steps import ConvPass, Load, Step, Store
 from cudnngraph.runtime.program import compile_segments
-from cudnngraph.runtime.tensor import aligned
 from tests.cases.case import Rig
 from tests.numerics import error
 

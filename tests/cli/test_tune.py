@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cudnngraph.backends.cuda.nvidia import loading
-from cudnngraph.runtime.tensor import aligned
+from cudnngraph.backends.interface import aligned
 from tests.simulated_gpu import needs_simulator, simulate
 
 PASSES = {(layer, each) for layer in ("down", "up") for each in ("forward", "backward_data", "backward_filter")}

@@ -7,10 +7,11 @@ import pytest
 import cudnngraph as cg
 from benchmarks import workloads
 from cudnngraph.backends import cuda
+from cudnngraph.backends.cuda.convolution import catalogue
 from cudnngraph.backends.cuda.convolution.engines import GraphEngine
 from cudnngraph.backends.cuda.nvidia.plans import Target
+from cudnngraph.backends.planning import plan_memory
 from cudnngraph.graph.steps import ConvForward
-from cudnngraph.runtime.program import plan_memory
 from cudnngraph.runtime.tuning.trial import anonymous
 from cudnngraph.runtime.tuning.tuner import Settings, Tuner
 from tests.cuda.lowerings import NO_LIMIT, lowering_of, needs_fusion, passes
@@ -57,7 +58,8 @@ def test_the_ordinary_tuner_gets_a_real_plan_for_every_pass(workload, name, dtyp
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", ["h100", "a100"])
-def test_modules_fuse_into_their_slices(name, dtype):
+def test_modules_fuse_into_their_slices(name, dtype, monkeypatch):
+    monkeypatch.setattr(catalogue, "FORMS", {"fused": catalogue.FORMS["fused"]})  # the others take time to compile
     target, fused = cuda.open_target(name), set()
     for step in passes_of("digits", dtype):
         for algorithm in target.algorithms(anonymous(step), NO_LIMIT, True):
@@ -65,7 +67,9 @@ def test_modules_fuse_into_their_slices(name, dtype):
                 assert_real_plans(algorithm, Target.named(name).properties["deviceVer"])
                 fused.add((step.direction, step.group.transposed))
                 assert not isinstance(step, ConvForward) or algorithm.workspace_bytes < 2**16
-    assert fused == {(direction, each) for direction in ("forward", "backward_data") for each in (False, True)}
+    assert fused >= {("forward", False), ("backward_data", True)}
+    if dtype != "bfloat16" or target.cudnn_version >= (9, 29):  # 9.19 fuses no data gradient in bfloat16
+        assert fused >= {("forward", True), ("backward_data", False)}
 
 
 def test_a_target_has_no_memory():

@@ -1,8 +1,10 @@
 """The cpu back end: a segment is one native call."""
 
+import copy
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,9 @@ from ...core.flags import DataType
 from ...graph.operands import Dense, Slot, operands
 from ...graph.steps import ConvPass, Step
 from ..host import HostBackend
-from ..interface import Algorithm, Memory, Segment, Task
-from . import convolution, per_channel, planes, training  # noqa: F401 (they fill RULES)
-from .machine import RULES, Launch, Machine, TileShape, address, count_items
+from ..interface import Algorithm, Memory, Task, WholeStep
+from . import convolution, per_channel, planes, slices, training  # noqa: F401 (they fill RULES)
+from .machine import RULES, Launch, Launches, Machine, TileShape, address, count_items
 from .processor import processor_name, usable_cores
 
 try:
@@ -81,17 +83,39 @@ class CpuBackend(HostBackend):
     def algorithms(self, step: ConvPass, workspace_limit: int, measure: bool) -> Sequence[Algorithm]:
         return convolution.algorithms(step, self._machine(step))
 
-    def compile(self, tasks: Sequence[Task]) -> Segment:
-        program, launches = _native.Program(self._threads), []
+    def schedules(self, whole: WholeStep) -> Sequence[Algorithm]:
+        return slices.schedules(whole, self._lane, self._threads)
+
+    def compile(self, tasks: Sequence[Task]) -> NativeSegment:
+        program, holds = _native.Program(self._threads), list[object](tasks)
         for task in tasks:
-            machine = self._machine(task.step)
-            for each in RULES[type(task.step)](task.step, task, machine):
+            if isinstance(task.step, WholeStep):
+                machine, (bodies, launches) = self._machine(task.step.steps[0]), self._slices(task.step, task)
+                holds += bodies
+            else:
+                machine = self._machine(task.step)
+                launches = RULES[type(task.step)](task.step, task, machine)
+            for each in launches:
                 program.add(self._kernels[machine.dtype], each.kernel, each.items, _numbers(each, task))
-                launches.append(each)
-        return NativeSegment(self._pool, program, (tasks, launches))
+                holds.append(each)
+        return NativeSegment(self._pool, program, holds)
 
     def close(self) -> None:
         self._pool.stop()
+
+    @cached_property
+    def _lane(self) -> "CpuBackend":
+        """One thread of this back end."""
+        lane = copy.copy(self)
+        lane._threads, lane._machines = 1, {dtype: replace(each, threads=1) for dtype, each in self._machines.items()}
+        return lane
+
+    def _slices(self, whole: WholeStep, task: Task) -> tuple[list[NativeSegment], Launches]:
+        assert task.algorithm
+        slicing = slices.Slicing(whole, task.algorithm.recipe, self._lane, self._threads)
+        bodies = [self._lane.compile(slicing.lane_tasks(task, thread)) for thread in range(self._threads)]
+        addresses = [body.program.address for body in bodies]
+        return bodies, slicing.launches(task, addresses, self._machine(whole.steps[0]))
 
     def _machine(self, step: Step) -> Machine:
         return self._machines[next(operands(step)).dtype]

@@ -47,16 +47,18 @@ def pack_forward(
     return move("PackWeights", task, packed, pairs), packed, packed[size:] if biases else None
 
 
-def sum_copies(packed: Array, others: Memory, count: int, machine: Machine) -> Launches:
+def sum_copies(packed: Array | Memory, others: Memory, count: int, machine: Machine) -> Launches:
+    """Adds `count` other copies to `packed`."""
+    size = packed.nbytes // machine.dtype.itemsize
+    chunk = machine.chunk(size, least=PIECE)
     if count:
-        chunk = machine.chunk(len(packed), least=PIECE)
         yield launch(
             "SumCopies",
-            count_items(len(packed), chunk),
+            count_items(size, chunk),
             packed=packed,
             others=others,
             other_count=count,
-            size=len(packed),
+            size=size,
             chunk=chunk,
         )
 

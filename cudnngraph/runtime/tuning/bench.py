@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...backends.interface import Algorithm, Backend, Memory, Segment, Task
+from ...backends.planning import operand_bytes
 from ...core import arrays
 from ...core.arrays import Array
 from ...graph.operands import Dense, Operand, Output, Slot, operands
 from ...graph.steps import Load, Step, Store
-from ..program import operand_bytes
 
 # Copies go in pieces, so that tuning needs no more memory than training.
 PIECE_BYTES = 2**21

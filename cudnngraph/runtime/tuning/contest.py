@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ...backends.interface import Algorithm, Backend, Memory, Segment
+from ...backends.interface import Algorithm, Backend, Memory, Segment, WholeStep
 from ...core.errors import Error, OutOfMemoryError
 from ...graph.steps import ConvPass
 from .report import Candidate
-from .trial import TOLERANCES, Trial, precision
+from .step_trial import StepTrial
+from .trial import Trial
 
 # Candidates take turns, so that a busy moment slows them all alike.
 LEAST_ROUNDS, MOST_ROUNDS = 3, 20
@@ -16,7 +17,7 @@ SECONDS_PER_PASS = 0.04  # past the least rounds
 HOPELESS = 1.3  # times the best so far
 
 
-def contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) -> list[Candidate]:
+def contest(backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[Algorithm]) -> list[Candidate]:
     """The algorithms that give the right numbers, fastest first, then those that do not."""
     # NumPy's BLAS threads would go on spinning after the check, and take cores from what is being timed.
     with _thread_pools().limit(limits=1, user_api="blas"):
@@ -30,8 +31,8 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) -> list[Candidate]:
-    trial = Trial(backend, step)
+def _contest(backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[Algorithm]) -> list[Candidate]:
+    trial = StepTrial(backend, step) if isinstance(step, WholeStep) else Trial(backend, step)
     workspace = _largest_workspace(backend, algorithms)
     survivors: dict[Algorithm, Segment] = {}
     dropped = []
@@ -40,8 +41,8 @@ def _contest(backend: Backend, step: ConvPass, algorithms: Sequence[Algorithm]) 
             dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected="no memory for its workspace"))
             continue
         try:
-            segment = trial.bench.compile(algorithm, workspace)
-            error, bound = trial.error(segment), TOLERANCES[precision(step, algorithm)]
+            segment = trial.compile(algorithm, workspace)
+            error, bound = trial.error(segment), trial.tolerance(algorithm)
             failure = None if error <= bound else f"wrong result: relative error {error:.1e}, above {bound:.0e}"
         except Error as problem:
             failure = str(problem)

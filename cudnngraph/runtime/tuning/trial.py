@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...backends.interface import Algorithm, Backend, Segment
+from ...backends.interface import Algorithm, Backend, Memory, Segment, WholeStep
 from ...backends.reference import ReferenceBackend
 from ...core import arrays
 from ...core.arrays import Array
@@ -44,12 +44,12 @@ def anonymous(step: ConvPass) -> ConvPass:
     return dataclasses.replace(map_operands(step, renamed), layer="")
 
 
-def precision(step: ConvPass, algorithm: Algorithm) -> str:
+def precision(step: ConvPass | WholeStep, algorithm: Algorithm) -> str:
     return "tf32" if algorithm.tf32 else str(_slots(step)[0].dtype)
 
 
-def _slots(step: ConvPass) -> list[Slot]:
-    return [each for each in operands(step) if isinstance(each, Slot)]
+def _slots(step: ConvPass | WholeStep) -> list[Slot]:
+    return [each for each in operands(step.steps if isinstance(step, WholeStep) else step) if isinstance(each, Slot)]
 
 
 def _results(step: ConvPass) -> list[Operand]:
@@ -61,26 +61,33 @@ def _results(step: ConvPass) -> list[Operand]:
 
 class Trial:
     def __init__(self, backend: Backend, step: ConvPass) -> None:
+        self._step = step
         random = np.random.default_rng(0)
         batch = step.group.branches[0].batch
         distinct = min(batch, DISTINCT_SAMPLES)
         self._picks = random.permutation(batch) % distinct
         data = _random_inputs(step, distinct, random)
         self._wanted = _reference_results(step, np.bincount(self._picks), data)
-        self.bench = Bench(backend, step)
+        self._bench = Bench(backend, step)
         for operand, array in data.items():
-            self.bench.write(operand, array, self._rows_of(operand))
+            self._bench.write(operand, array, self._rows_of(operand))
+
+    def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
+        return self._bench.compile(algorithm, workspace)
+
+    def tolerance(self, algorithm: Algorithm) -> float:
+        return TOLERANCES[precision(self._step, algorithm)]
 
     def error(self, segment: Segment) -> float:
         """Run a candidate, and give the worst relative L2 error among its results."""
         for result in self._wanted:
-            self.bench.spoil(result)
+            self._bench.spoil(result)
         segment()
         return max(map(self._error, self._wanted))
 
     def _error(self, result: Operand) -> float:
         missed = whole = 0.0
-        for part, got in self.bench.read(result):
+        for part, got in self._bench.read(result):
             wanted = self._wanted[result][self._rows_of(result)[part]]
             missed, whole = math.hypot(missed, np.linalg.norm(got - wanted)), math.hypot(whole, np.linalg.norm(wanted))
         return missed / max(whole, 1e-30) if math.isfinite(missed) else math.inf
@@ -119,11 +126,8 @@ def _reference_results(step: ConvPass, repeats: Array, data: Mapping[Operand, Ar
         dims = (1, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
         return Dense(operand.name, dims, operand.dtype.master)
 
-    group = dataclasses.replace(
-        step.group, branches=tuple(dataclasses.replace(each, batch=1) for each in step.group.branches)
-    )
     reference = ReferenceBackend()
-    bench = Bench(reference, dataclasses.replace(map_operands(step, one_sample), group=group))
+    bench = Bench(reference, dataclasses.replace(map_operands(step, one_sample), group=step.group.with_batch(1)))
     run = bench.compile(Algorithm("numpy"), reference.allocate(0))
     found: dict[Operand, list[Array]] = {result: [] for result in _results(step)}
     for sample in range(len(repeats)):

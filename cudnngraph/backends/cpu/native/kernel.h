@@ -11,6 +11,10 @@ namespace cg {
 using Index = std::int64_t;
 
 class Arguments;
+class Program;
+
+// Runs every item of a program on the calling thread.
+void run_alone(const Program& program);
 
 // A number or an address from Python, which becomes whatever it initialises.
 struct Argument {

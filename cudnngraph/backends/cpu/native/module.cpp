@@ -51,7 +51,10 @@ NB_MODULE(_native, m) {
       .def_ro("lanes", &KernelSet::lanes)
       .def_ro("block", &KernelSet::block)
       .def("tile_shapes", &tile_shapes);
-  nb::class_<Program>(m, "Program").def(nb::init<int>()).def("add", &add_launch);
+  nb::class_<Program>(m, "Program")
+      .def(nb::init<int>())
+      .def("add", &add_launch)
+      .def_prop_ro("address", [](const Program& self) { return reinterpret_cast<Index>(&self); });
   nb::class_<Pool>(m, "Pool")
       .def(nb::init<>())
       .def("run", &Pool::run, nb::call_guard<nb::gil_scoped_release>())

@@ -34,6 +34,12 @@ void relax(int& turns) {
 #endif
 }
 
+void run_alone(const Program& program) {
+  for (const Program::Launch& launch : program.launches_) {
+    for (Index item = 0; item < launch.items; ++item) launch.kernel->run_on(0, item);
+  }
+}
+
 void Program::add(std::unique_ptr<Kernel> kernel, Index items) {
   launches_.push_back({std::move(kernel), items, std::make_unique<Counter[]>(threads_ + 1)});
 }

@@ -23,6 +23,8 @@ class Program {
   void work(int thread);
 
  private:
+  friend void run_alone(const Program& program);
+
   struct alignas(64) Counter {  // a cache line each
     std::atomic<Index> value;
   };

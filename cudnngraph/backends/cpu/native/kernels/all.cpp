@@ -6,6 +6,7 @@
 #include "optimizers.h"
 #include "per_channel.h"
 #include "sampling.h"
+#include "slices.h"
 #include "softmax.h"
 #include "weights.h"
 #include "winograd.h"
@@ -25,6 +26,7 @@ struct Entry {
 
 constexpr Entry kKernels[] = {
     {"Copy", create<Copy>},
+    {"Slices", create<Slices>},
     {"Load", create<Load>},
     {"Store", create<Store>},
     {"Splice", create<Splice>},

@@ -1,0 +1,155 @@
+"""Image-by-image scheduling: each thread takes a few samples at a time through the whole of forward and backward."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...graph import slicing, steps
+from ...graph.operands import Dense, Output, operands
+from ..interface import Algorithm, Backend, Task, WholeStep, aligned
+from ..planning import MemoryPlan, make_tasks, plan_memory
+from . import weights
+from .machine import Launches, Machine, bits, indices, launch
+
+LEAST_ARENA_BYTES = 2**22  # a smaller step is in the cache as it is
+CACHE_BYTES = (2**20, 2**22)  # a slice is offered to fit each
+LEAST_FLOPS_PER_WEIGHT = 200  # of a slice, which packs every weight anew
+MOST_ITEMS_PER_THREAD = 4
+
+
+@dataclass(frozen=True)
+class Slicing:
+    whole: WholeStep
+    samples: int  # in a slice
+    lane: Backend  # with one thread
+    threads: int
+
+    @property
+    def count(self) -> int:
+        return next(operands(self.whole.steps)).dims[0] // self.samples
+
+    @property
+    def items(self) -> int:
+        return min(self.count, MOST_ITEMS_PER_THREAD * self.threads)
+
+    @cached_property
+    def steps(self) -> list[steps.Step]:
+        return slicing.sliced(self.whole.steps, self.samples)
+
+    @cached_property
+    def algorithms(self) -> list[Algorithm | None]:
+        """Those of the whole batch, but for splitting among threads."""
+
+        def alike(step: steps.ConvPass, chosen: Algorithm) -> Algorithm:
+            offered = self.lane.algorithms(step, 0, False)
+            return next((each for each in offered if each.name == chosen.name.replace("split", "direct")), offered[0])
+
+        pairs = zip(self.steps, self.whole.algorithms, strict=True)
+        return [alike(step, chosen) if isinstance(step, steps.ConvPass) and chosen else None for step, chosen in pairs]
+
+    @cached_property
+    def sums(self) -> list[Output]:
+        """What the slices add up to: the parameters' gradients, with their betas, and the losses."""
+        found: dict[str, Output] = {}
+        for step in self.steps:
+            if isinstance(step, steps.Loss):
+                found |= {each.name: Output(each) for each in (step.result, step.total)}
+            elif not isinstance(step, steps.Store):
+                fields = (field if isinstance(field, tuple) else (field,) for field in vars(step).values())
+                for output in (each for field in fields for each in field if isinstance(each, Output)):
+                    found.setdefault(output.array.name, output)
+        return list(found.values())
+
+    @cached_property
+    def edges(self) -> list[Dense]:
+        batched = slicing.per_sample(self.steps)
+        dense = (each for each in operands(self.steps) if isinstance(each, Dense) and not each.temporary)
+        return list({each.name: each for each in dense if each.name in batched}.values())
+
+    @cached_property
+    def plan(self) -> MemoryPlan:
+        """Of one thread's memory: the sums, the edges, then the arena."""
+        spans, offset = {}, 0
+        for each in (*(output.array for output in self.sums), *self.edges):
+            spans[each.name] = offset, each.nbytes
+            offset += aligned(each.nbytes)
+        return plan_memory(self.lane, self.steps, MemoryPlan(spans, (), offset))
+
+    @property
+    def sum_bytes(self) -> int:
+        return sum(aligned(output.array.nbytes) for output in self.sums)
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.plan.nbytes + aligned(max(each.workspace_bytes if each else 0 for each in self.algorithms))
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.threads * self.lane_bytes + self.items * self.sum_bytes
+
+    def lane_tasks(self, task: Task, thread: int) -> list[Task]:
+        lane = task.workspace.slice(thread * self.lane_bytes, self.lane_bytes)
+        workspace = lane.slice(self.plan.nbytes, lane.nbytes - self.plan.nbytes)
+        return make_tasks(self.steps, self.algorithms, self.plan, task.memory, lane, workspace)
+
+    def launches(self, task: Task, bodies: Sequence[int], machine: Machine) -> Launches:
+        """`bodies` are the addresses of each thread's compiled `lane_tasks`."""
+        size, start = self.sum_bytes // machine.dtype.itemsize, self.threads * self.lane_bytes
+        total = task.workspace.slice(start, self.sum_bytes)
+        others = task.workspace.slice(start + self.sum_bytes, (self.items - 1) * self.sum_bytes)
+        transfers = [(task[each].address, *self.plan.spans[each.name], bits(self._factor(each))) for each in self.edges]
+        yield launch(
+            "Slices",
+            self.items,
+            bodies=indices(bodies),
+            lanes=task.workspace,
+            lane_bytes=self.lane_bytes,
+            transfers=indices(transfers),
+            transfer_count=len(transfers),
+            totals=total,
+            size=size,
+            slices=self.count,
+            items=self.items,
+        )
+        yield from weights.sum_copies(total, others, self.items - 1, machine)
+        # A loss's result is (mean, sum of weights): the second adds up, and then the first is put right.
+        results = [step.result for step in self.steps if isinstance(step, steps.Loss)]
+        means = [(replace(output, alpha=1 / self.count), self._places(output.array)) for output in self.sums]
+        yield weights.move("UnpackGradients", task, total, [(each, self._places(each)) for each in results])
+        firsts = [(output, places[:1] if output.array in results else places) for output, places in means]
+        yield weights.move("UnpackGradients", task, total, firsts)
+
+    def _factor(self, edge: Dense) -> float:
+        """0 for an input, 1 for an output, and for a gradient the slice's share of the mean."""
+        return {"y": 1.0, "dy": 1 / self.count, "dx": 1 / self.count}.get(edge.name.partition(":")[0], 0.0)
+
+    def _places(self, array: Dense) -> Array:
+        """Of its elements, among the sums."""
+        first = self.plan.spans[array.name][0] // array.dtype.itemsize
+        return np.arange(first, first + array.size, dtype=np.int32)
+
+
+def schedules(whole: WholeStep, lane: Backend, threads: int) -> list[Algorithm]:
+    batch = slicing.sliceable_batch(whole.steps)
+    arena_bytes = plan_memory(lane, whole.steps).nbytes if batch else 0
+    if not batch or arena_bytes < LEAST_ARENA_BYTES:
+        return []
+    branches = [branch for step in whole.steps if isinstance(step, steps.ConvPass) for branch in step.group.branches]
+    least = batch * LEAST_FLOPS_PER_WEIGHT * sum(math.prod(each.filter_dims) for each in branches)
+    flops = sum(each.flops for each in branches)
+    sizes = [
+        size
+        for size in range(1, batch // threads + 1)
+        if batch % size == 0 and size < batch and size * flops >= least and _shares_well(batch // size, threads)
+    ]
+    fitting = ([size for size in sizes if arena_bytes * size <= cache * batch] or sizes[:1] for cache in CACHE_BYTES)
+    offers = [Slicing(whole, size, lane, threads) for size in sorted({each[-1] for each in fitting if each})]
+    return [Algorithm(f"slices of {each.samples}", each.workspace_bytes, recipe=each.samples) for each in offers]
+
+
+def _shares_well(slices: int, threads: int) -> bool:
+    return slices % threads == 0 or slices >= MOST_ITEMS_PER_THREAD * threads

@@ -1,0 +1,57 @@
+"""A whole step on random data, with the result of running it layer by layer beside it."""
+
+import math
+
+import numpy as np
+
+from ...backends.interface import Algorithm, Backend, Memory, Segment, Task, WholeStep
+from ...backends.planning import make_tasks, plan_memory
+from ...core import arrays
+from ...core.arrays import Array
+from ...graph.operands import Dense, operands
+from .trial import TOLERANCES
+
+LAYER_BY_LAYER = Algorithm("layer by layer")
+
+
+class StepTrial:
+    def __init__(self, backend: Backend, whole: WholeStep) -> None:
+        self._backend, self._whole = backend, whole
+        self._arrays = {
+            each.name: each for each in operands(whole.steps) if isinstance(each, Dense) and not each.temporary
+        }
+        self._memory = {name: backend.allocate(each.nbytes) for name, each in self._arrays.items()}
+        plan = plan_memory(backend, whole.steps)
+        workspace = backend.allocate(max(each.workspace_bytes if each else 0 for each in whole.algorithms))
+        arena = backend.allocate(plan.nbytes)
+        self._plain = backend.compile(make_tasks(whole.steps, whole.algorithms, plan, self._memory, arena, workspace))
+        self._run(self._plain)
+        self._wanted = {name: self._read(name) for name in self._arrays}
+
+    def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
+        if algorithm == LAYER_BY_LAYER:
+            return self._plain
+        return self._backend.compile([Task(self._whole, self._memory, workspace.slice(0, 0), workspace, algorithm)])
+
+    def tolerance(self, algorithm: Algorithm) -> float:
+        return TOLERANCES[next(operands(self._whole.steps)).dtype]
+
+    def error(self, segment: Segment) -> float:
+        """Run a candidate, and give the worst relative L2 error among all the arrays."""
+        if segment is self._plain:
+            return 0.0
+        self._run(segment)
+        return max(arrays.relative_error(self._read(name), wanted) for name, wanted in self._wanted.items())
+
+    def _run(self, segment: Segment) -> None:
+        """From the same start each time: labels 0, filters at He's scale, and all else from 0 to 1."""
+        random = np.random.default_rng(0)
+        for name, array in self._arrays.items():
+            values = random.random(array.size, np.float32) * array.dtype.is_real
+            if array.dims[1:] and name.startswith("value:"):
+                values = (values - 0.5) * math.sqrt(24 * array.dims[0] / array.size)
+            self._backend.write(self._memory[name], arrays.encode("trial data", values, array.dtype))
+        segment()
+
+    def _read(self, name: str) -> Array:
+        return arrays.decode(self._backend.read(self._memory[name]), self._arrays[name].dtype)
