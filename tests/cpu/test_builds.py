@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cudnngraph.backends.cpu import _native
 from tests.cpu.builds import FOLDER, attempt, extension, run
 
 pytestmark = pytest.mark.toolchain
@@ -45,19 +46,17 @@ def assert_passes(built, *arguments, python=sys.executable, **environment):
     assert re.search(r"^\d+ passed(, \d+ deselected)? in", output, re.MULTILINE), output
 
 
-def test_sanitizers():
-    from cudnngraph.backends.cpu import _native
-
-    best = next(iter(_native.instruction_sets()))
+@pytest.mark.parametrize("name", _native.instruction_sets())
+def test_sanitizers(name):
     built = extension(
-        "sanitized",
-        CUDNNGRAPH_ONLY=best.replace("neon", "baseline"),
+        f"sanitized_{name}",
+        CUDNNGRAPH_ONLY=name.replace("neon", "baseline"),
         CMAKE_CXX_COMPILER="g++",
         CMAKE_BUILD_TYPE="RelWithDebInfo",
         CMAKE_CXX_FLAGS_RELWITHDEBINFO=f"-g1 {SANITIZERS}",
     )
     # Python is not sanitized, so the runtime must be put first, with the C++ library whose `throw` it wraps.
-    libraries = (run("g++", f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so"))
+    libraries = (run("g++", f"-print-file-name={each}").strip() for each in ("libasan.so", "libstdc++.so"))
     environment = {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0"}
     planted = attempt(sys.executable, "-c", OVERRUN, built, **environment)
     assert "AddressSanitizer: use-after-poison" in planted.stdout
