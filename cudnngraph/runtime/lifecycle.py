@@ -156,6 +156,8 @@ class Lifecycle:
                     require_tensor(role, tensor, self._weights.handle)
             if self._planned and self._sizes_fixed:
                 self._ports.check(self._planned.lowering, role, tensors)
+                if role == "target":  # it was filled before it knew its loss
+                    self._planned.lowering.check_targets([tensor.numpy() if tensor else None for tensor in tensors])
             elif self._planned and role == "x":
                 self._replan(self._planned, tensors)
             self._ports.tensors[role] = tensors

@@ -91,7 +91,10 @@ class Ports:
             if got.dtype is not wanted.dtype or (
                 role != "target" and len(got.dims) > 2 and got.layout is not wanted.layout
             ):
-                raise ArgumentError(f"{name} is {got.dtype} {got.layout}, but must be {wanted.dtype} {wanted.layout}.")
+                raise ArgumentError(
+                    f"{name} is {got.dtype} {got.layout}, but must be {wanted.dtype} {wanted.layout}. Make one with "
+                    f'b.tensor(cg.TensorDescriptor({wanted.dims}, "{wanted.layout}", "{wanted.dtype}")).'
+                )
 
     def _bound(self, lowering: Lowering) -> Iterator[tuple[Dense, Tensor]]:
         for role, tensors in self.tensors.items():

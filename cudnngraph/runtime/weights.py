@@ -1,5 +1,6 @@
 """The weights of all the layers of one Builder."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -32,6 +33,7 @@ class Weights:
         self.values: dict[str, Tensor] = {}
         self.grads: dict[str, Tensor] = {}
         self.last_good: dict[str, Tensor] = {}  # of each running statistic: what a skipped step goes back to
+        self.updates: Counter[str] = Counter()  # of each parameter, by any network's optimizer
 
     def draw_missing(
         self, specs: Mapping[str, ParameterSpec], dtype: DataType, given: Mapping[str, Array] | None = None

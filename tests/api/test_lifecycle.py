@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cudnngraph as cg
-from tests.networks import DIMS, autoencoder, bound, gradients, ready, weights
+from tests.networks import DIMS, autoencoder, bound, gradients, ready, unchanging, weights
 from tests.numerics import assert_all_close, assert_close, assert_same_bits, noise
 
 pytestmark = pytest.mark.slow_if_simulated
@@ -240,10 +240,41 @@ def test_backward_never_reads_overwritten_activations(intruder):
         net.backward()
 
 
+def test_backward_never_mixes_new_weights_with_old_activations(m):
+    m.forward()
+    m.backward(data=False)
+    m.update()
+    with pytest.raises(cg.StateError, match=r'"module.0.weight" has been updated.*forward\(\)'):
+        m.backward(parameters=False)
+    m.backward(data=False)  # this pass reads no weights
+    m.update()
+
+
+def test_backward_knows_of_an_update_by_another_network():
+    net = ready(autoencoder(cg.Builder("reference")))
+    head = ready(cg.Network(net.value("decoder"), net.value("head"), loss="mse"))
+    net.forward()
+    head.train_step(noise(*head.x.shape), IMAGES)
+    with pytest.raises(cg.StateError, match=r'"head\.weight" has been updated'):
+        net.backward()
+
+
+def test_the_labels_of_a_rebound_target_are_checked(b):
+    net = unchanging(b, (2, 3), "cross_entropy")
+    own, labels = net.target, b.tensor(net.target.descriptor)
+    labels.copy_from([1, 7])
+    with pytest.raises(cg.ArgumentError, match="label 7"):
+        net.target = labels
+    with pytest.raises(cg.ArgumentError, match=r'TensorDescriptor\(\(2,\), "NCHW", "int32"\)'):
+        net.target = b.tensor([1, 2])
+    assert net.target is own
+
+
 def test_update_does_not_apply_the_gradients_of_train_step_again():
     net = ready(autoencoder(cg.Builder("reference")))
     net.forward()
     net.backward()
+    net.inference()
     net.train_step(IMAGES, IMAGES)
     with pytest.raises(cg.StateError, match=r"needs backward\(\)"):
         net.update()
