@@ -23,16 +23,12 @@ class Block(Lifecycle):
 
     def __init__(self, builder: "Builder", name: str, kind: str) -> None:
         super().__init__(builder._weights, f'{kind} "{name}"')
-        self._builder = builder
+        self.builder = self._builder = builder  # a subclass is free to set the public one
         self._name = name
 
     @property
     def name(self) -> str:
         return self._name
-
-    @property
-    def builder(self) -> "Builder":
-        return self._builder
 
     def __call__(self, *values: Any, **options: Any) -> Any:
         raise NotImplementedError

@@ -36,7 +36,7 @@ class Layer(Block):
         self._parameter_name = Node(name, op, (), name, shares).parameter_name
         builder._layers[name] = self
 
-    def __call__(self, *values: Any, like: Value | None = None) -> Any:
+    def __call__(self, *values: Any, like: Value | None = None, mask: Value | None = None) -> Any:
         """The output value; for a split, a list of them. A deconvolution takes its output size from `like`."""
         with blaming(self._title):
             inputs = tuple(values[0]) if len(values) == 1 and isinstance(values[0], list | tuple) else values
@@ -44,6 +44,10 @@ class Layer(Block):
                 if not isinstance(self._op, ops.Deconv):
                     raise ArgumentError("only a deconvolution takes like=.")
                 inputs = (*inputs, like)
+            if mask is not None:
+                if not isinstance(self._op, ops.RegionConv):
+                    raise ArgumentError("only a region convolution takes mask=.")
+                inputs = (*inputs, mask)
             for value in inputs:
                 self._check_input(value)
             call = object()

@@ -41,13 +41,7 @@ class LayerMethods(Flags):
             binary: Convolve with each filter's signs times its mean magnitude, and train the real weights.
             share: Another convolution or deconvolution whose weight this uses. The bias is its own.
         """
-        window = {
-            "kernel": kernel,
-            "stride": stride,
-            "padding": padding,
-            "dilation": dilation,
-            "groups": groups,
-        }
+        window = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         return self._layer(
             ops.Conv, name, share, channels=channels, bias=bias, ceil_mode=ceil_mode, binary=binary, **window
         )
@@ -70,13 +64,7 @@ class LayerMethods(Flags):
 
         Call it as `layer(x, like=skip)` to give the output the size of `skip`, at every input size.
         """
-        window = {
-            "kernel": kernel,
-            "stride": stride,
-            "padding": padding,
-            "dilation": dilation,
-            "groups": groups,
-        }
+        window = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         return self._layer(
             ops.Deconv, name, share, channels=channels, bias=bias, output_padding=output_padding, **window
         )
@@ -86,13 +74,7 @@ class LayerMethods(Flags):
     ) -> Layer:
         """Called as `layer(x, mask)`: a same-size convolution where the one-channel mask is nonzero, 0 elsewhere."""
         return self._layer(
-            ops.RegionConv,
-            name,
-            channels=channels,
-            kernel=kernel,
-            dilation=dilation,
-            bias=bias,
-            padding="same",
+            ops.RegionConv, name, channels=channels, kernel=kernel, dilation=dilation, bias=bias, padding="same"
         )
 
     def dense(self, features: int, *, bias: bool = True, name: str | None = None) -> Layer:

@@ -1,5 +1,6 @@
 """Validators that turn what a caller passed into plain Python values, or say what was expected."""
 
+import inspect
 import math
 import numbers
 import re
@@ -60,6 +61,15 @@ def fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def one_number(name: str, result: Any) -> float:
+    """What a user's function returned. It need not be finite."""
+    array = np.asarray(result)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        shown = f"an array of shape {array.shape}" if array.size > 1 else repr(result)
+        raise ShapeError(f"{name} must return one number, not {shown}.")
+    return float(array.item())
+
+
 def scalar_pair(name: str, pair: Any) -> tuple[float, float]:
     if not is_sequence(pair) or len(pair) != 2:
         raise ArgumentError(f"{name} must be an (alpha, beta) pair, not {pair!r}.")
@@ -75,6 +85,26 @@ def boolean(name: str, value: Any) -> bool:
 def text(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value:
         raise ArgumentError(f"{name} must be a non-empty string, not {value!r}.")
+    return value
+
+
+def accepts(code: Callable[..., Any], /, *arguments: Any, **options: Any) -> bool:
+    try:
+        inspect.signature(code).bind(*arguments, **options)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not tell
+        pass
+    return True
+
+
+def function(name: str, value: Any, *parameters: str) -> Any:
+    """A user's function, refused now if it could not be called later."""
+    wanted = f"{name} must be a function of ({', '.join(parameters)})"
+    if not callable(value) or isinstance(value, type):
+        raise ArgumentError(f"{wanted}, not {value!r}.")
+    if not accepts(value, *parameters):
+        raise ArgumentError(f"{wanted}, but takes {inspect.signature(value)}.")
     return value
 
 
@@ -142,7 +172,8 @@ _BYTE_UNITS = {"": 1, "b": 1} | {
 
 def byte_count(name: str, value: Any) -> int:
     if not isinstance(value, str):
-        return integer(name, value, least=0, most=2**62)
+        whole = isinstance(value, float) and value.is_integer()  # such as 1e9
+        return integer(name, int(value) if whole else value, least=0, most=2**62)
     match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d*)?)\s*([a-z]*)\s*", value.lower())
     if not match or match[2] not in _BYTE_UNITS:
         raise ArgumentError(f'{name} must be a number of bytes or a size such as "256MiB", not {value!r}.')

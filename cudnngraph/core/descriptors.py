@@ -62,7 +62,9 @@ class ConvolutionDescriptor:
     def output_dims(self, x: TensorDescriptor, w: FilterDescriptor) -> Dims:
         """The dims of the convolution of `x` with `w`, in the layout of `x`."""
         if not isinstance(x, TensorDescriptor) or not isinstance(w, FilterDescriptor):
-            raise ArgumentError(f"output_dims takes a tensor and a filter descriptor, not {x!r} and {w!r}.")
+            raise ArgumentError(
+                f"output_dims takes b.tensor_descriptor(dims) and b.filter_descriptor(dims), not {x!r} and {w!r}."
+            )
         if not x.dtype == w.dtype == self.dtype:
             raise ArgumentError(f"x is {x.dtype}, w is {w.dtype} and the convolution {self.dtype}. Use one dtype.")
         dims = x.layout.to_nchw(x.dims)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
-import numpy as np
-
 from ..core import checks
 from ..core.arrays import Array
 from ..core.errors import ArgumentError, ShapeError
@@ -117,10 +115,7 @@ class CustomLoss:
         return bool(getattr(self.code, "takes_labels", False))
 
     def evaluate(self, y: Array, target: Array) -> float:
-        value = np.asarray(self.code.forward(y, target))
-        if value.size != 1 or value.dtype.kind not in "iuf":
-            raise ShapeError(f'loss "{self.name}": forward must return one number, not {value!r}.')
-        return float(value.item())
+        return checks.one_number(f'loss "{self.name}": forward', self.code.forward(y, target))
 
 
 AnyLoss: TypeAlias = BuiltinLoss | CustomLoss
@@ -146,6 +141,8 @@ def parse_loss(loss: Any) -> AnyLoss | None:
     if isinstance(loss, str) and loss.lower() in BUILTIN_LOSSES:
         return BUILTIN_LOSSES[loss.lower()]()
     if is_custom(loss):
+        for method in ("forward", "backward"):
+            checks.function(f"a loss's {method}", getattr(loss, method), "y", "target")
         return CustomLoss(custom_name(loss), loss)
     raise ArgumentError(
         f"loss must be one of {', '.join(BUILTIN_LOSSES)}, an object such as cg.CrossEntropy(), or your own "

@@ -46,7 +46,7 @@ class UpdateRule:
 
 
 def check_rate(name: str, value: Any) -> Rate:
-    return value if callable(value) else checks.non_negative(name, value)
+    return checks.function("a schedule", value, "step") if callable(value) else checks.non_negative(name, value)
 
 
 def rate_at(rate: Rate, step: int) -> float:

@@ -1,9 +1,11 @@
 """The base of every module."""
 
+import inspect
 from typing import Any
 
 from ..builder import Builder, Value
 from ..builder.block import Block
+from ..core import checks
 from ..core.errors import ArgumentError, StateError, blaming
 
 
@@ -45,6 +47,10 @@ class Module(Block, metaclass=_Scoped):
         raise StateError("a module must define call(*values).")
 
     def __call__(self, *values: Any, **options: Any) -> Any:
+        if not checks.accepts(self.call, *values, **options):
+            given = ", ".join([*map(repr, values), *(f"{name}=" for name in options)])
+            taken = ", ".join(inspect.signature(self.call).parameters)
+            raise ArgumentError(f"{self._title}: it takes ({taken}), but got ({given}).")
         scopes = self._builder._names.scopes
         scopes.append(self.name)
         try:

@@ -108,7 +108,7 @@ class Network(Lifecycle):
         Args:
             batch, shuffle: For arrays. The batch is by default the input's.
             steps_per_epoch: By default an epoch is one pass over the data.
-            augment: `augment(x, target, rng)` returns `train_step`'s arguments for one batch.
+            augment: `augment(x, target, rng)` returns `train_step`'s arguments for one batch. `rng` is optional.
             metrics: "accuracy", "psnr", or functions of (y, target).
             validation: (x, target), or an iterable of batches. Its figures are named `val_loss` and so on.
             callbacks: Each is called as `callback(network, history)` after an epoch, and returns True to stop.
@@ -116,7 +116,7 @@ class Network(Lifecycle):
         with blaming(self._title):
             options = loop.Options(epochs, steps_per_epoch, augment, metrics, validation, callbacks)
             source = batches.source(self._lowering, x, target, batch, shuffle, self._position)
-            return loop.fit(self, self._ready_feeder(), source, options)
+            return loop.fit(self, self._ready_feeder, source, options)
 
     def evaluate(self, x: Any, target: Any = None, *, metrics: Sequence[Any] = ()) -> dict[str, float]:
         """The loss and metrics in inference mode, on arrays or an iterable of batches."""

@@ -61,8 +61,9 @@ def fold(network: Network) -> None:
     folded = fold_batch_norm(model)
     if folded is model:
         return
-    old, tensors = network._feeder.engine, network._ports.tensors
+    old, tensors, position = network._feeder.engine, network._ports.tensors, network._position
     _restore(network, folded, old.weights.handle)
+    network._position = position
     network._ports.tensors.update(tensors)
     engine = network._feeder.engine
     if old.state:

@@ -227,8 +227,8 @@ def _as_tensor_shape(role: str, array: Array, shape: Dims, with_channel: Dims) -
     if per_sample or (role == "weight" and array.shape == with_channel):
         return array.reshape(shape)
     if array.shape != shape:
-        kind = "integer labels, with no channel axis" if role == "target" and shape != with_channel else "an array"
-        raise ShapeError(f"got shape {array.shape}. Give {kind} of shape {shape}.")
+        labels = ": integer labels, with no channel axis" if role == "target" and shape != with_channel else ""
+        raise ShapeError(f"got shape {array.shape}. Give an array of shape {shape}{labels}.")
     return array
 
 

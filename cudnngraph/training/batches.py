@@ -1,6 +1,6 @@
 """From what a caller passes to a stream of batches."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,16 +15,18 @@ from ..runtime.feeder import Batch
 
 
 def as_inputs(lowering: Lowering, x: Any) -> list[Array]:
-    return [arrays.real_array("x", each) for each in _one_each("x", x, lowering.input_dims, "inputs")]
+    dims = lowering.input_dims
+    found = [x] if len(dims) == 1 and _is_one_sample(x, len(dims[0])) else _one_each("x", x, len(dims), "inputs")
+    return [arrays.real_array("x", each) for each in found]
 
 
 def as_batch(lowering: Lowering, x: Any, target: Any, weight: Any = None) -> Batch:
     """`train_step`'s arguments, checked."""
     names, losses = lowering.graph.outputs, lowering.losses
-    dims = [lowering.slots[name].dims for name in names]
+    samples_listed = len(names) == len(lowering.input_dims) == 1 and _is_one_sample(x, len(lowering.input_dims[0]))
 
     def per_output(role: str, given: Any) -> list[Array | None]:
-        found = _one_each(role, given, dims, "outputs")
+        found = [given] if samples_listed else _one_each(role, given, len(names), "outputs")
         for name, loss, each in zip(names, losses, found, strict=True):
             if each is not None and not loss and any(losses):
                 raise ArgumentError(f'output "{name}" has no loss, so its {role} must be None.')
@@ -39,14 +41,22 @@ def as_batch(lowering: Lowering, x: Any, target: Any, weight: Any = None) -> Bat
     )
 
 
-def _one_each(role: str, given: Any, dims: Sequence[Sized], what: str) -> Sequence[Any]:
-    listed = isinstance(given, list | tuple)
-    if len(dims) == 1:
-        # [array] is a list of one, unless it has an axis too few: then it is a batch of one sample.
-        wrapped = listed and len(given) == 1 and hasattr(given[0], "shape")
-        return given if wrapped and (len(given[0].shape) == len(dims[0]) or role != "x") else [given]
-    if not listed or len(given) != len(dims):
-        raise ArgumentError(f"there are {len(dims)} {what}, so {role} must be a list of {len(dims)}.")
+def _lone_shape(given: Any) -> Any:
+    """The shape of the array in [array], or None for anything else."""
+    return getattr(given[0], "shape", None) if isinstance(given, list | tuple) and len(given) == 1 else None
+
+
+def _is_one_sample(x: Any, rank: int) -> bool:
+    """[array] is a list of one input, unless it has an axis too few."""
+    shape = _lone_shape(x)
+    return shape is not None and len(shape) == rank - 1
+
+
+def _one_each(role: str, given: Any, count: int, what: str) -> Sequence[Any]:
+    if count == 1:
+        return [given[0] if _lone_shape(given) else given]
+    if not isinstance(given, list | tuple) or len(given) != count:
+        raise ArgumentError(f"there are {count} {what}, so {role} must be a list of {count}.")
     return list(given)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..core import checks
 from ..core.errors import ArgumentError, FileError
 from ..core.files import as_path
+from .metrics import BUILTIN_METRICS
 
 History = Mapping[str, Sequence[float]]
 
@@ -18,10 +19,12 @@ class Savable(Protocol):
     def save(self, path: str | os.PathLike[str]) -> None: ...
 
 
-def _epochs_since_best(history: History, monitor: str | None, maximize: bool) -> int:
+def _epochs_since_best(history: History, monitor: str | None, maximize: bool | None) -> int:
     name = monitor or ("val_loss" if "val_loss" in history else "loss")
     if name not in history:
         raise ArgumentError(f'there is no figure "{name}" to monitor. There are: {", ".join(history)}.')
+    if maximize is None:
+        maximize = name.removeprefix("val_").rpartition(".")[2] in BUILTIN_METRICS
     costs = np.nan_to_num(np.multiply(history[name], -1 if maximize else 1), nan=np.inf)
     return len(costs) - 1 - int(costs.argmin())
 
@@ -29,18 +32,18 @@ def _epochs_since_best(history: History, monitor: str | None, maximize: bool) ->
 @dataclass(frozen=True, kw_only=True)
 class Monitor:
     monitor: str | None = None
-    maximize: bool = False
+    maximize: bool | None = None
 
     def __post_init__(self) -> None:
-        checks.fields(self, monitor=checks.optional(checks.text), maximize=checks.boolean)
+        checks.fields(self, monitor=checks.optional(checks.text), maximize=checks.optional(checks.boolean))
 
 
 @dataclass(frozen=True)
 class EarlyStopping(Monitor):
     """Stops after `patience` epochs without a new best.
 
-    It watches the figure named `monitor`, by default the validation loss or else the loss. Lower is better,
-    unless `maximize`.
+    It watches the figure named `monitor`, by default the validation loss or else the loss. Higher is better
+    for accuracy and psnr, and lower for the rest, unless `maximize` says otherwise.
     """
 
     patience: int = 5

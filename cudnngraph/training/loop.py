@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -52,17 +52,28 @@ class Options:
         checks.fields(self, epochs=checks.integer, steps_per_epoch=checks.optional(checks.integer))
         checks.fields(self, callbacks=lambda _, given: checks.as_list(given))
         parse_metrics("metrics", self.metrics)
-        for function in (*self.callbacks, *([] if self.augment is None else [self.augment])):
-            if not callable(function) or isinstance(function, type):
-                raise ArgumentError(f"augment and each callback must be callable objects, not {function!r}.")
+        checks.fields(self, augment=checks.optional(_taking_rng))
+        for callback in self.callbacks:
+            checks.function("a callback", callback, "network", "history")
 
 
-def fit(network: object, learner: Learner, source: batches.Source, options: Options) -> dict[str, list[float]]:
-    validate = _validator(learner, options)
+def _taking_rng(name: str, augment: Any) -> Any:
+    if callable(augment) and not checks.accepts(augment, "x", "target", "rng"):
+        checks.function(name, augment, "x", "target")
+        return lambda x, target, rng: augment(x, target)
+    return checks.function(name, augment, "x", "target", "rng")
+
+
+def fit(
+    network: object, current: Callable[[], Learner], source: batches.Source, options: Options
+) -> dict[str, list[float]]:
+    """`current` is asked at each epoch, since a callback may rebuild the network."""
+    validate = _validator(current(), options)
     endless = itertools.chain.from_iterable(source.rest_of_pass() for _ in itertools.count())
     history: dict[str, list[float]] = {}
     for epoch in range(1, options.epochs + 1):
         title, start, steps = f"epoch {epoch}/{options.epochs}", time.monotonic(), options.steps_per_epoch
+        learner = current()
         with progress_bar(title, steps or source.steps_left()) as advance:
             figures, sample = _train(
                 learner,
@@ -70,7 +81,7 @@ def fit(network: object, learner: Learner, source: batches.Source, options: Opti
                 options,
                 advance,
             )
-        figures |= {f"val_{name}": value for name, value in validate().items()}
+        figures |= {f"val_{name}": value for name, value in validate(learner).items()}
         for name, value in figures.items():
             history.setdefault(name, []).append(value)
         shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
@@ -110,19 +121,29 @@ def predict(learner: Learner, x: Any) -> list[Array]:
     ]
 
 
-def _validator(learner: Learner, options: Options) -> Callable[[], dict[str, float]]:
+def _validator(learner: Learner, options: Options) -> Callable[[Learner], dict[str, float]]:
     """Wrong validation arrays are refused now, and not after the first epoch."""
     data = options.validation
     if data is None:
-        return dict
-    holds_batches = not isinstance(data, tuple | list) or all(isinstance(each, tuple) for each in data)
-    if holds_batches:
-        batches.IterableSource(learner.lowering, data)
-        return lambda: evaluate(learner, data, None, options.metrics)
+        return lambda _: {}
+    if _holds_batches(learner.lowering, data):
+        return lambda current: evaluate(current, data, None, options.metrics)
     whole = batches.from_arguments(learner.lowering, data, "validation")
     learner.lowering.check_targets(whole.target)
     learner.score(next(batches.Samples(learner.lowering, whole).in_order(learner.samples_at_once(whole.x))), False)
-    return lambda: evaluate(learner, data[0], data[1], options.metrics, *data[2:])
+    return lambda current: evaluate(current, data[0], data[1], options.metrics, *data[2:])
+
+
+def _holds_batches(lowering: Lowering, data: Any) -> bool:
+    """Whether `data` is an iterable of (x, target), and not one (x, target). Either may be lists or tuples."""
+    if not isinstance(data, list | tuple):
+        return isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "shape")
+    if not data or not isinstance(data[0], list | tuple) or len(data[0]) not in (2, 3):
+        return False
+    try:
+        return batches.as_inputs(lowering, data[0][0])[0].ndim == len(lowering.input_dims[0])
+    except ArgumentError:  # not the x of a batch, so one of several inputs
+        return False
 
 
 def _train(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import checks
 from ..core.arrays import Array
 from ..core.errors import ArgumentError
 from ..graph.losses import BinaryCrossEntropy, CrossEntropy, custom_name
@@ -21,6 +22,8 @@ def _accuracy(lowering: Lowering, index: int, y: Array, target: Array) -> tuple[
     loss, axis = lowering.losses[index], lowering.graph.layout.channel_axis(y.ndim)
     if isinstance(loss, BinaryCrossEntropy):
         return float(np.sum((y > 0) == (target > 0.5))), target.size
+    if y.shape[axis] == 1:
+        raise ArgumentError('accuracy of one channel is always 1. Use a channel a class, or "binary_cross_entropy".')
     guess = y.argmax(axis)
     labels = target.reshape(guess.shape) if loss and loss.takes_labels else target.argmax(axis)
     counted = labels != (loss.ignore if isinstance(loss, CrossEntropy) else None)
@@ -40,7 +43,7 @@ def _by_samples(
     function: Callable[..., Any], lowering: Lowering, index: int, y: Array, target: Array
 ) -> tuple[float, float]:
     samples = y.shape[lowering.graph.layout.batch_axis(y.ndim)]
-    return float(function(y, target)) * samples, samples
+    return checks.one_number(f'metric "{custom_name(function)}"', function(y, target)) * samples, samples
 
 
 BUILTIN_METRICS: dict[str, Metric] = {"accuracy": _accuracy, "psnr": _psnr}
@@ -56,7 +59,7 @@ def parse_metrics(name: str, metrics: Any) -> dict[str, Metric]:
         elif custom_name(each) in ("loss", *parsed):
             raise ArgumentError(f'two figures would be named "{custom_name(each)}". Rename the function.')
         else:
-            parsed[custom_name(each)] = partial(_by_samples, each)
+            parsed[custom_name(each)] = partial(_by_samples, checks.function("a metric", each, "y", "target"))
     return parsed
 
 

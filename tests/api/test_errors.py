@@ -23,6 +23,15 @@ class Shrinking(Cube):
         return x[:1]
 
 
+class Blind(Cube):
+    def backward(self, dy):
+        return dy
+
+
+def fitted(**options):
+    return lambda b, x: unchanging(b, (4, 1), "mse").fit([[1]], [[0]], epochs=1, **options)
+
+
 def lost_a_row(b, x):
     odd = b.conv(2, (1, 2), name="encode1")(x)
     up = b.deconv(2, 2, stride=2, name="decode1")(b.pool(2)(odd))
@@ -107,7 +116,21 @@ MISTAKES = {
         lambda b, x: cg.Network(x, b.custom(Shrinking(), name="mine")(x)).predict(IMAGES),
         *(cg.ShapeError, '"mine"', "(1, 2, 8, 6)", "(4, 2, 8, 6)"),
     ),
-    "schedule": (
+    "custom arguments": (lambda b, x: b.custom(Blind(), name="mine")(x), cg.ArgumentError, '"mine"', "(dy, x)", "(dy)"),
+    "loss arguments": (lambda b, x: cg.Network(x, x, loss=Cube()), cg.ArgumentError, "forward", "(y, target)", "(x)"),
+    "module arguments": (
+        lambda b, x: cg.OutputModule(b, 1, 1, name="m")(x, like=x),
+        *(cg.ArgumentError, '"m"', "takes (x)", "like="),
+    ),
+    "mask on conv": (lambda b, x: b.conv(1, 1)(x, mask=x), cg.ArgumentError, "only a region"),
+    "schedule arguments": (lambda b, x: cg.SGD(lambda: 1), cg.ArgumentError, "schedule", "(step)", "takes ()"),
+    "callback arguments": (fitted(callbacks=[lambda log: 0]), cg.ArgumentError, "(network, history)", "(log)"),
+    "augment arguments": (fitted(augment=lambda batch: batch), cg.ArgumentError, "(x, target)", "(batch)"),
+    "metric arguments": (fitted(metrics=[lambda y: 0]), cg.ArgumentError, "(y, target)", "takes (y)"),
+    "metric result": (fitted(metrics=[lambda y, target: [1, 2]]), cg.ShapeError, "one number", "(2,)"),
+    "accuracy": (fitted(metrics=["accuracy"]), cg.ArgumentError, "one channel", "binary_cross_entropy"),
+    "validation share": (fitted(validation=0.2), cg.ArgumentError, "validation must be (x, target)", "float"),
+    "optimizer": (
         lambda b, x: bound(b.conv(1, 1), IMAGES, cg.SGD),
         *(cg.ArgumentError, "SGD", "cg.Adam(1e-3)"),
     ),

@@ -216,3 +216,9 @@ def test_two_dropouts_draw_apart(b):
     net.x.fill(1)
     net.forward()
     assert (net.y.numpy() != 0).mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_mask_may_be_passed_by_name(b):
+    x, mask = b.input((1, 1, 2)), b.input((1, 1, 2))
+    y = cg.Network([x, mask], b.region_conv(1, 1)(x, mask=mask)).predict([[[[1, 1]]], [[[0, 1]]]])
+    assert (y != 0).tolist() == [[[False, True]]]

@@ -92,6 +92,7 @@ def test_the_network_with_two_decoders_of_gocunets(b):
 class Residual(cg.Module):
     def __init__(self, b, channels, name=None):
         super().__init__(b, name)
+        self.builder = b
         self.inner = cg.NeutralModule(b, [2, 2])
         self.mix, self.add = b.conv(channels, 1), b.add()
 

@@ -242,3 +242,44 @@ def test_a_schedule_is_called_with_the_number_of_updates(b):
 def test_the_schedules():
     assert list(map(cg.Warmup(cg.StepDecay(8, 2, 0.5), 4), range(9))) == [2, 4, 6, 8, 8, 8, 4, 4, 2]
     assert list(map(cg.Cosine(3, 2, final=1), range(4))) == pytest.approx([3, 2, 1, 1])
+
+
+def test_augment_need_not_take_rng(host):
+    history = unchanging(host, (5, 1), "l1").fit(NUMBERS, NUMBERS, epochs=1, augment=lambda x, target: (x + 2, target))
+    assert history == {"loss": [2]}
+
+
+@pytest.mark.parametrize(("outer", "inner"), [*itertools.product([list, tuple], repeat=2)])
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_validation_may_be_lists_or_tuples(host, outer, inner, inputs):
+    xs = [host.input((4, 1)) for _ in range(inputs)]
+    net = cg.Network(xs, [host.concat()(xs)], loss="l1")
+    pair = inner([NUMBERS] * inputs), inner([NUMBERS.repeat(inputs, 1) + 3])
+    for validation in (outer(pair), outer([inner(pair)]), outer([inner(pair)] * 2)):
+        assert net.fit(*pair, epochs=1, validation=validation)["val_loss"] == [3]
+
+
+def test_a_list_of_one_sample_is_a_batch(host):
+    assert float(unchanging(host, DIMS, "l1").train_step([IMAGES[0]], [IMAGES[0] + 2])) == pytest.approx(2)
+    classifier = unchanging(host, (2, 2), "cross_entropy")
+    for x in ([np.zeros(2)], np.zeros((1, 2))):
+        assert float(classifier.train_step(x, [np.int64(1)])) == pytest.approx(math.log(2))
+
+
+@pytest.mark.parametrize("name", ["accuracy", "val_psnr", "val_head.accuracy"])
+def test_a_higher_accuracy_or_psnr_is_better(name):
+    rising = {name: [1, 2, 3]}
+    assert not cg.EarlyStopping(1, monitor=name)(None, rising)
+    assert cg.EarlyStopping(1, monitor=name, maximize=False)(None, rising)
+
+
+def test_fit_goes_on_with_the_network_that_a_callback_folded(host):
+    net, seen = ready(regularised(host)), []
+
+    def fold(net, history):
+        net.fold_batch_norm()
+        seen.append(net.evaluate(IMAGES, IMAGES)["loss"])
+
+    history = net.fit(IMAGES, IMAGES, epochs=2, callbacks=[fold], validation=(IMAGES, IMAGES))
+    assert seen[1] < seen[0]
+    assert seen == pytest.approx(history["val_loss"], rel=1e-5)

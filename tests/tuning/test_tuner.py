@@ -27,7 +27,8 @@ def test_the_fastest_wins_and_is_what_runs():
 
 
 @pytest.mark.parametrize(
-    ("limit", "winner"), [(0, "plain"), (1023, "plain"), ("1KiB", "modest"), ("1MB", "modest"), ("1 mib", "roomy")]
+    ("limit", "winner"),
+    [(0, "plain"), (1e3, "plain"), (1023, "plain"), ("1KiB", "modest"), ("1MB", "modest"), ("1 mib", "roomy")],
 )
 def test_the_search_itself_keeps_within_the_limit(limit, winner):
     b, backend = scripted()

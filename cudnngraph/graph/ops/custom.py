@@ -36,8 +36,12 @@ class Custom(Op):
             )
 
     def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
+        xs = ["x"] if len(inputs) == 1 else [f"x{index}" for index in range(len(inputs))]
+        checks.function("its forward", self.code.forward, *xs)
+        checks.function("its backward", self.code.backward, "dy", *xs)
         if not hasattr(self.code, "output_shape"):
             return inputs[0].dims
+        checks.function("its output_shape", self.code.output_shape, *(f"{x}_shape" for x in xs))
         shape = checks.dims("output_shape", self.code.output_shape(*(self.layout.from_nchw(x.dims) for x in inputs)))
         dims = self.layout.to_nchw(shape)
         if len(dims) < 2 or dims[0] != inputs[0].dims[0]:
