@@ -132,7 +132,7 @@ def _graph(entry: dict[str, Any], custom: Mapping[str, Any]) -> Graph:
     nodes = []
     for each in entry["nodes"]:
         with blaming(f'layer "{each["name"]}"'):
-            op = records.decode(each["op"], records.OPS, custom)
+            op = records.decode(each["op"], records.OPS, _also_by_layer(custom, each))
         name, layer = checks.text("name", each["name"]), checks.text("layer", each["layer"])
         nodes.append(
             Node(
@@ -155,6 +155,13 @@ def _graph(entry: dict[str, Any], custom: Mapping[str, Any]) -> Graph:
     if sorted(graph.layers) != sorted({name for node in nodes for name in (node.layer, node.shares) if name}):
         raise FormatError("its list of layers does not match its nodes.")
     return graph
+
+
+def _also_by_layer(custom: Mapping[str, Any], node: dict[str, Any]) -> Mapping[str, Any]:
+    """An operation may be supplied under its layer's name, in place of its own."""
+    if node["op"]["type"] == "custom" and node["layer"] in custom:
+        return {node["op"]["name"]: custom[node["layer"]], **custom}
+    return custom
 
 
 def _training(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str, Any]) -> Training:

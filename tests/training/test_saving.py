@@ -109,6 +109,13 @@ def test_custom_code_is_asked_for_by_name(path):
             cg.load(path, "reference", custom=custom | {name: "a mistake"})
 
 
+def test_an_operation_may_be_supplied_under_its_layers_name(path):
+    b = cg.Builder("reference")
+    x = b.input((1, 1))
+    cg.Network(x, b.custom(Cube(), name="mine")(x)).save(path)
+    assert cg.load(path, "reference", custom={"mine": Cube()}).predict([[2]]) == Cube().forward(np.array(2))
+
+
 @pytest.mark.parametrize(
     ("accident", "status"),
     [
