@@ -266,8 +266,10 @@ class Network(Lifecycle):
             return feeder
 
     def _matching(self, prefixes: Sequence[str]) -> frozenset[str]:
-        names = list(self._lowering.parameters)
+        names = {name: name for name in self._lowering.parameters}
         matched: set[str] = set() if prefixes else set(names)
+        borrowers = (node for node in self._lowering.graph.live_nodes if node.shares)
+        names |= {f"{node.layer}.weight": node.parameter_name("weight") for node in borrowers}
         for prefix in prefixes:
             checks.text("a prefix", prefix)
             whole = [name for name in names if f"{name}.".startswith(f"{prefix}.")]
@@ -275,7 +277,7 @@ class Network(Lifecycle):
             if not found:
                 layers = show_names(dict.fromkeys(name.rpartition(".")[0] for name in names))
                 raise ArgumentError(f'no layer with parameters starts with "{prefix}". There are: {layers}.')
-            matched.update(found)
+            matched.update(names[name] for name in found)
         return frozenset(matched)
 
 

@@ -296,3 +296,15 @@ def test_the_receptive_field_holds_every_pixel_that_matters():
         net.backward()
         spans.append(np.ptp(np.flatnonzero(net.dx)) + 1)
     assert max(spans) <= promised <= 1.2 * max(spans)
+
+
+@pytest.mark.parametrize("frozen", ["lender", "borrower"])
+def test_a_shared_weight_is_frozen_with_either_layer(frozen):
+    b = cg.Builder("reference", seed=0)
+    x, lender = b.input(DIMS), b.conv(3, 3, name="lender")
+    net = ready(cg.Network(x, b.deconv(2, 3, share=lender, name="borrower")(lender(x)), loss="mse"))
+    before = weights(net)
+    net.freeze(frozen)
+    net.train_step(noise(*DIMS), noise(*DIMS))
+    unchanged = {name for name, value in weights(net).items() if np.array_equal(value, before[name])}
+    assert unchanged == {"lender.weight", f"{frozen}.bias"}
