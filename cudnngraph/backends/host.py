@@ -43,7 +43,7 @@ class HostBackend(Backend):
         return np.frombuffer(pages, np.uint8)
 
     def free_bytes(self) -> int:
-        return min(_available_bytes(), _cgroup_limit())
+        return min(_available_bytes(), cgroup_room())
 
     def host_view(self, memory: Memory) -> Array:
         return view(memory)
@@ -75,10 +75,12 @@ def _available_bytes() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def _cgroup_limit() -> int:
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+def cgroup_room(root: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container's limit, less what it holds and cannot drop; under cgroup version 2 or 1."""
+    for folder, limit, held in ((root, "memory.max", "anon"), (root / "memory", "memory.limit_in_bytes", "total_rss")):
         try:
-            return int(Path(path).read_text())
-        except (OSError, ValueError):
+            usage = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            return max(0, int((folder / limit).read_text()) - int(usage.get(held, 0)))
+        except (OSError, ValueError):  # no such controller, or "max"
             continue
     return 2**62
