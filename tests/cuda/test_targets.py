@@ -66,7 +66,8 @@ def test_modules_fuse_into_their_slices(name, dtype, monkeypatch):
             if lowering_of(algorithm.name) == "fused":
                 assert_real_plans(algorithm, Target.named(name).properties["deviceVer"])
                 fused.add((step.direction, step.group.transposed))
-                assert not isinstance(step, ConvForward) or algorithm.workspace_bytes < 2**16
+                if isinstance(step, ConvForward) and len(step.group.branches) > 1:
+                    assert algorithm.workspace_bytes < 2**16  # so no copy of a slice
     assert fused >= {("forward", False), ("backward_data", True)}
     if dtype != "bfloat16" or target.cudnn_version >= (9, 29):  # 9.19 fuses no data gradient in bfloat16
         assert fused >= {("forward", True), ("backward_data", False)}

@@ -216,7 +216,8 @@ def test_strict_math_is_exact(lowering):
 
     with simulate():
         assert identity("strict") == ("float32", [1 + 2**-12])
-        assert identity("default") == ("tf32", [1])
+        precision, values = identity("default")  # the engine is cuDNN's choice, and the report must own up to it
+        assert values == {"tf32": [1], "float32": [1 + 2**-12]}[precision]
 
 
 def test_saved_choices_are_pinned(tmp_path):
