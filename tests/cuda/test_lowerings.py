@@ -7,7 +7,6 @@ import pytest
 
 import cudnngraph as cg
 from benchmarks.workloads import batch
-from cudnngraph.core.flags import Direction
 from cudnngraph.graph.steps import ConvPass
 from cudnngraph.runtime.tuning.trial import anonymous
 from tests.cases import stepwise
@@ -44,7 +43,7 @@ def check_training(lowering):
     assert_all_close(got, on_reference(), 1e-2 if fused else 1e-4)
     assert served >= ({"backward_filter"} if lowering == "split" else {"forward"})
     if lowering in ("search", "graph", "pad8", "merged", "direct", "fused"):
-        assert served == set(Direction) - ({"backward_filter"} if fused else set())
+        assert served == {"forward", "backward_data", *([] if fused else ["backward_filter"])}
 
 
 @pytest.mark.parametrize("lowering", UNFUSED + FUSED)
