@@ -72,6 +72,13 @@ def test_a_step_outlives_whatever_built_it(gpu):
     assert float(net.train_step(*data)) == float(twin.train_step(*data))
 
 
+def test_cudnn_can_be_captured_before_it_has_ever_run(gpu):
+    net = one_convolution("cuda")
+    net.init_workspace(search="heuristic")
+    net.train_step(*batch(net))
+    assert (gpu.counts.graph_launches, gpu.counts.cudnn_executions) == (1, 0)
+
+
 def test_a_capture_that_fails_only_at_first_is_tried_again(gpu):
     net = one_convolution("cuda")
     gpu.capture_fails = True

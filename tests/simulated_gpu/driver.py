@@ -449,7 +449,7 @@ class Driver:
     def cuStreamBeginCapture(self, stream, mode):
         stream = self.local(stream, Stream)
         require(not stream.capture, "the stream is being captured already")
-        stream.capture = Capture()
+        stream.capture = Capture(relaxed=mode == self.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
 
     @entry_point
     def cuStreamEndCapture(self, stream):

@@ -12,10 +12,18 @@ from tests.simulated_gpu.streams import Stream
 class Handle(Resource):
     device: int
     stream: int = 0
+    warm: bool = False
 
 
 def stream_of(driver: Driver, handle: int) -> Stream:
-    return driver.local(driver.local(handle, Handle).stream, Stream)
+    """The first work on a handle sets cuDNN up, which spoils any capture but a relaxed one."""
+    state = driver.local(handle, Handle)
+    stream = driver.local(state.stream, Stream)
+    if stream.capture and not (state.warm or stream.capture.relaxed):
+        stream.capture.invalidated = True
+    else:
+        state.warm = True
+    return stream
 
 
 class HandleCalls:

@@ -25,6 +25,7 @@ class Work:
 
 @dataclass(eq=False)
 class Capture:
+    relaxed: bool
     thread: int = field(default_factory=threading.get_ident)
     nodes: list[Work] = field(default_factory=list)
     invalidated: bool = False

@@ -22,8 +22,8 @@ def run_all(calls: Sequence[Call]) -> None:
 class Replay:
     """`calls` only put work on the stream.
 
-    A library may set itself up on first use, which a capture forbids. So a capture that fails is tried once
-    more, after the first run.
+    A library may set itself up on first use in a way that no capture allows. So a capture that fails is tried
+    once more, after the first run.
     """
 
     def __init__(self, stream: Stream, calls: Sequence[Call]) -> None:

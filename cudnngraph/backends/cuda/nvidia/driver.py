@@ -216,8 +216,8 @@ class Stream:
         memory. If this raises, the stream is as it was.
         """
         context = self.context
-        # Thread-local, so that other threads stay free to allocate and synchronise.
-        mode = context.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        # cuDNN may allocate when it first runs an engine, which the other modes forbid.
+        mode = context.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         used: list[object] = [enqueue]
         with releases_postponed():
             context.call("cuStreamBeginCapture", self.raw, mode)
