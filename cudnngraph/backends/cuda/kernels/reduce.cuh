@@ -4,6 +4,7 @@
 #include "common.cuh"
 
 constexpr int kMostSummingBlocks = 512;
+constexpr int kLoadsInFlight = 8;  // for each thread
 
 // Each goes back to 0 with the last arrival. A module serves one stream, so its kernels can share them.
 __device__ unsigned arrivals[kMostJobs * kMostSummingBlocks];
@@ -125,7 +126,14 @@ struct Columns {
 #pragma unroll
     for (int n = 0; n < N; ++n) sums[n] = 0;
     if (level < depth && column() < count) {
-      for (unsigned row = unsigned(first) + level; row < unsigned(stop); row += depth) term(int(row), sums);
+      // Rows go in runs with no test between them, so that their loads wait for memory together.
+      constexpr int kRun = N < kLoadsInFlight ? kLoadsInFlight / N : 1;
+      unsigned row = unsigned(first) + level;
+      for (; kRun > 1 && row + (kRun - 1) * depth < unsigned(stop); row += kRun * depth) {
+#pragma unroll
+        for (int k = 0; k < kRun; ++k) term(int(row) + k * depth, sums);
+      }
+      for (; row < unsigned(stop); row += depth) term(int(row), sums);
     }
     for (int left = depth; left > 1;) {
       const int half = (left + 1) / 2;
