@@ -42,7 +42,14 @@ class Bench:
 
     def spoil(self, operand: Operand) -> None:
         """Fill with NaN, so that what a kernel leaves unwritten shows."""
-        memory = self._memory[operand.name]
+        self._fill_with_nan(self._memory[operand.name])
+
+    def spoil_temporaries(self, workspace: Memory) -> None:
+        """Or one candidate could pass on the results that another left there."""
+        self._fill_with_nan(self._scratch)
+        self._fill_with_nan(workspace)
+
+    def _fill_with_nan(self, memory: Memory) -> None:
         nans = np.full(min(memory.nbytes, PIECE_BYTES), 0xFF, np.uint8)
         for start in range(0, memory.nbytes, PIECE_BYTES):
             piece = nans[: memory.nbytes - start]

@@ -73,6 +73,7 @@ class Trial:
             self._bench.write(operand, array, self._rows_of(operand))
 
     def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
+        self._bench.spoil_temporaries(workspace.slice(0, algorithm.workspace_bytes))
         return self._bench.compile(algorithm, workspace)
 
     def tolerance(self, algorithm: Algorithm) -> float:
