@@ -21,7 +21,7 @@ from tests.cuda.lowerings import (
     passes,
     pins,
 )
-from tests.simulated_gpu import can_compile_engines, needs_simulator, numerics, simulate
+from tests.simulated_gpu import can_compile_engines, needs_simulator, numerics, plans, simulate
 
 pytestmark = [pytest.mark.simulated_gpu, needs_simulator]
 
@@ -104,6 +104,17 @@ def test_a_limit_of_zero_trains(flags):
         assert not flags or all(each.deterministic and not each.rounds_inputs for each in gpu.algorithms)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_nothing_adds_atomically_in_16_bits(dtype):
+    with simulate() as gpu:
+        net = linear(dtype=dtype)
+        net.init_workspace(limit=0)
+        net.train_step(*batch(net))
+        assert all(each.deterministic for each in gpu.algorithms)
+        with pytest.raises(cg.ArgumentError, match="cannot be pinned to algo_3"):
+            linear(dtype=dtype).init_workspace(search="heuristic", pin={("conv", "backward_filter"): "algo_3"})
+
+
 def test_the_search_keeps_within_the_limit():
     def largest_allocation(limit):
         with simulate() as gpu:
@@ -166,6 +177,14 @@ def test_when_every_candidate_fails_the_error_says_why():
         linear().init_workspace()
     for part in ('forward pass of "conv"', "2x8x6x5", "H100", "cuDNN 9.", "EXECUTION_FAILED", "made to fail"):
         assert part in str(caught.value)
+
+
+def test_an_engine_that_writes_nothing_does_not_pass_on_an_earlier_result(monkeypatch):
+    monkeypatch.setattr(plans.Plan, "run", lambda *arguments: None)
+    with simulate():
+        forward = linear(channels=(8, 8)).init_workspace().choices[0]
+    planned = [each for each in forward.candidates if lowering_of(each.algorithm) == "graph"]
+    assert planned and all("wrong result" in (each.rejected or "") for each in planned)
 
 
 def test_a_fast_but_wrong_engine_is_dropped():

@@ -117,21 +117,22 @@ class Search:
             algorithm = legacy.Algorithm.named(self.problem.direction, name)
         except ArgumentError:
             return None
-        if algorithm.math is MathType.TENSOR_OP_MATH_ALLOW_CONVERSION:
+        if self._is_imprecise(algorithm):
             return None
         known = [each for each in self._guesses if each.algorithm.index == algorithm.index and not each.failure]
         return SearchEngine(self, algorithm, bool(known) and all(each.deterministic for each in known))
+
+    def _is_imprecise(self, algorithm: legacy.Algorithm) -> bool:
+        """As IMPRECISE, for an API that has no notes."""
+        sums_in_16_bits = algorithm.adds_atomically and self.problem.convolution.dtype.itemsize == 2
+        return sums_in_16_bits or algorithm.math is MathType.TENSOR_OP_MATH_ALLOW_CONVERSION
 
     def _find(self, pointers: legacy.Pointers, workspace_bytes: int) -> list[legacy.Ranked]:
         workspace = DeviceMemory(self._handle.stream.context, workspace_bytes)
         return self.descriptors.find(self.problem.direction, self._math, pointers, workspace.address, workspace_bytes)
 
     def _engines(self, ranking: list[legacy.Ranked]) -> list[Engine]:
-        working = [
-            each
-            for each in ranking
-            if not each.failure and each.algorithm.math is not MathType.TENSOR_OP_MATH_ALLOW_CONVERSION
-        ]
+        working = [each for each in ranking if not (each.failure or self._is_imprecise(each.algorithm))]
         if not working:
             statuses = ", ".join(sorted({each.failure for each in ranking if each.failure}))
             raise NotSupportedError(f"cuDNN's search found no algorithm that works ({statuses}).")

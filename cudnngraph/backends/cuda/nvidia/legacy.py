@@ -52,6 +52,11 @@ class Algorithm:
         """Such as "implicit_gemm", "algo_1+tensor_op" or "algo_fft+fma"."""
         return _ALGORITHMS[self.direction](self.index).name.lower() + _MATH_SUFFIXES[self.math]
 
+    @property
+    def adds_atomically(self) -> bool:
+        """Whether partial sums meet in the result itself, and so in its type."""
+        return _ALGORITHMS[self.direction](self.index).name in ("ALGO_0", "ALGO_3")
+
     @classmethod
     def named(cls, direction: Pass, name: str) -> "Algorithm":
         every = (cls(direction, int(index), math) for index in _ALGORITHMS[direction] for math in MathType)
