@@ -47,15 +47,22 @@ def winograd(random):
     return image(random, int(random.integers(16, 41))), build
 
 
-def region(random):
-    (inputs, outputs), kernel = integers(random, 1, 40, 2), tuple(2 * each + 1 for each in integers(random, 0, 2, 2))
+def region(random, least=1, kernel=None):
+    inputs, outputs = integers(random, least, 40, 2)
+    kernel = kernel or tuple(2 * each + 1 for each in integers(random, 0, 2, 2))
     dims, dilation = image(random, inputs), int(random.integers(1, 4))
 
     def build(b, x, mask):
         h = b.activation()(b.conv(inputs, 1)(x))
-        return b.region_conv(3, 3)(b.activation()(b.region_conv(outputs, kernel, dilation=dilation)(h, mask)), mask)
+        return b.region_conv(least + 2, 3)(
+            b.activation()(b.region_conv(outputs, kernel, dilation=dilation)(h, mask)), mask
+        )
 
     return [dims, Mask((dims[0], 1, *dims[2:]), (random.random() ** 2,))], build
+
+
+def winograd_region(random):
+    return region(random, least=16, kernel=3)
 
 
 def case_of(family, seed):
@@ -64,7 +71,7 @@ def case_of(family, seed):
     return Case(f"{family.__name__}_{seed}", *family(random), conv_mode=mode)
 
 
-@pytest.mark.parametrize("family", [any_geometry, depthwise, winograd, region])
+@pytest.mark.parametrize("family", [any_geometry, depthwise, winograd, region, winograd_region])
 @pytest.mark.parametrize(
     ("seed", "cpu"),
     [

@@ -16,7 +16,7 @@ from ...graph.operands import Dense, Slot, operands
 from ...graph.steps import ConvPass, Step
 from ..host import HostBackend
 from ..interface import Algorithm, Memory, Task, WholeStep
-from . import convolution, per_channel, planes, slices, training  # noqa: F401 (they fill RULES)
+from . import convolution, edge_loss, per_channel, planes, slices, training  # noqa: F401 (they fill RULES)
 from .machine import RULES, Launch, Launches, Machine, TileShape, address, count_items
 from .processor import processor_name, usable_cores
 
@@ -88,12 +88,12 @@ class CpuBackend(HostBackend):
 
     def compile(self, tasks: Sequence[Task]) -> NativeSegment:
         program, holds = _native.Program(self._threads), list[object](tasks)
-        for task in tasks:
+        for task in edge_loss.fused(tasks):
+            machine = self._machine(task.step)
             if isinstance(task.step, WholeStep):
-                machine, (bodies, launches) = self._machine(task.step.steps[0]), self._slices(task.step, task)
+                bodies, launches = self._slices(task.step, task)
                 holds += bodies
             else:
-                machine = self._machine(task.step)
                 launches = RULES[type(task.step)](task.step, task, machine)
             for each in launches:
                 program.add(self._kernels[machine.dtype], each.kernel, each.items, _numbers(each, task))
@@ -115,10 +115,10 @@ class CpuBackend(HostBackend):
         slicing = slices.Slicing(whole, task.algorithm.recipe, self._lane, self._threads)
         bodies = [self._lane.compile(slicing.lane_tasks(task, thread)) for thread in range(self._threads)]
         addresses = [body.program.address for body in bodies]
-        return bodies, slicing.launches(task, addresses, self._machine(whole.steps[0]))
+        return bodies, slicing.launches(task, addresses, self._machine(whole))
 
     def _machine(self, step: Step) -> Machine:
-        return self._machines[next(operands(step)).dtype]
+        return self._machines[next(operands(list(vars(step).values()))).dtype]
 
 
 def _numbers(launch: Launch, task: Task) -> dict[str, int | float]:

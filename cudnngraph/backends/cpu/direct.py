@@ -8,11 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from ...core.arrays import Array
+from ...graph.operands import Slot
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ..interface import Algorithm, Task
 from . import bands, weights
 from .cells import Packing, Tables
-from .machine import DEPTHWISE, Launches, Machine, TileShape, address, count_items, indices, launch
+from .machine import DEPTHWISE, Launches, Machine, TileShape, address, count_items, indices, launch, positions
 from .planes import activation_arguments
 from .taps import SparseSum, pixel_strides, sparse_sum
 
@@ -39,6 +40,24 @@ def finish_arguments(step: ConvForward | ConvData, machine: Machine, bias: Array
     y, activated = (step.y, None) if isinstance(step, ConvForward) else (step.dx, step.activated)
     places = {"y": y, "y_plane": machine.slot_plane(y), "bias": bias, "addend": step.addend, "activated": activated}
     return places | activation_arguments(step.activation)
+
+
+def output_mask(step: ConvPass) -> Slot | None:
+    """The one outside which nothing of y counts."""
+    return step.keep if isinstance(step, ConvData) else step.mask
+
+
+def clear_inactive(step: ConvForward | ConvData, machine: Machine) -> Launches:
+    if mask := output_mask(step):
+        y = step.y if isinstance(step, ConvForward) else step.dx
+        count, chunk = positions(y), machine.chunk(positions(y), least=512)
+        sizes = {
+            "positions": count,
+            "chunk": chunk,
+            "blocks": machine.blocks(y.channels),
+            "plane": machine.plane(count),
+        }
+        yield launch("ClearInactive", count_items(count, chunk), mask=mask, y=y, **sizes)
 
 
 @dataclass(frozen=True)
@@ -115,8 +134,8 @@ def _gather(step: ConvForward | ConvData, task: Task, packing: Packing) -> Launc
     problem, machine, tables = packing.problem, packing.machine, tables_of(packing, 1, False)
     pack, packed, bias = weights.pack_forward(step, task, machine, packing.size, packing.weight_positions)
     yield pack
-    mask: Any = step.mask if isinstance(step, ConvForward) else step.keep
-    zero_outside = mask is not None
+    mask: Any = output_mask(step)
+    yield from clear_inactive(step, machine)
     if not mask and step.mask:  # dx has something to sum only near the active pixels
         count, mask = problem.positions[1], task.scratch
         offsets, chunk = (
@@ -140,7 +159,7 @@ def _gather(step: ConvForward | ConvData, task: Task, packing: Packing) -> Launc
         cells=tables.cells,
         bands=indices(rows),
         mask=mask,
-        zero_outside=zero_outside,
+        finishes_rest=mask is task.scratch,
         **finish_arguments(step, machine, bias),
     )
 
@@ -176,5 +195,5 @@ def _correlate(step: ConvFilter, task: Task, packing: Packing, copies: int) -> L
         mask=step.mask,
     )
     yield from weights.sum_copies(packed, task.workspace, len(own_boxes) - 1, machine)
-    positions = [*packing.weight_positions, *weights.bias_places(step.group, packing.bias_positions)]
-    yield weights.move("UnpackGradients", task, packed, zip(step.weights + step.biases, positions, strict=True))
+    places = [*packing.weight_positions, *weights.bias_places(step.group, packing.bias_positions)]
+    yield weights.move("UnpackGradients", task, packed, zip(step.weights + step.biases, places, strict=True))

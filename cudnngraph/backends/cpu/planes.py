@@ -30,7 +30,7 @@ def strides(dense: Dense) -> tuple[int, int, int]:
     return dense.strides[0], dense.strides[1], dense.strides[-1]
 
 
-def _dense_arguments(dense: Dense) -> dict[str, Any]:
+def dense_arguments(dense: Dense) -> dict[str, Any]:
     return {
         "dense": dense,
         **dict(zip(("sample_stride", "channel_stride", "pixel_stride"), strides(dense), strict=True)),
@@ -39,13 +39,13 @@ def _dense_arguments(dense: Dense) -> dict[str, Any]:
 
 @lowers(steps.Load)
 def _load(step: steps.Load, task: Task, machine: Machine) -> Launches:
-    yield over("Load", step.y, machine, slot=step.y, alpha=step.alpha, **_dense_arguments(step.x))
+    yield over("Load", step.y, machine, slot=step.y, alpha=step.alpha, **dense_arguments(step.x))
 
 
 @lowers(steps.Store)
 def _store(step: steps.Store, task: Task, machine: Machine) -> Launches:
     y = step.y
-    yield over("Store", step.x, machine, slot=step.x, alpha=y.alpha, beta=y.beta, **_dense_arguments(y.array))
+    yield over("Store", step.x, machine, slot=step.x, alpha=y.alpha, beta=y.beta, **dense_arguments(y.array))
 
 
 @lowers(steps.Splice)

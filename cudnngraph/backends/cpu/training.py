@@ -16,8 +16,7 @@ STRETCH = 8192  # elements of a parameter that one item updates
 NO_LABEL = -1  # out of range, so ignored anyway
 
 
-@lowers(steps.Loss)
-def _loss(step: steps.Loss, task: Task, machine: Machine) -> Launches:
+def loss_launches(step: steps.Loss, machine: Machine) -> Launches:
     loss, y = step.loss, step.y
     classes = loss if isinstance(loss, CrossEntropy) else None
     labels = step.target if loss.takes_labels else None
@@ -35,6 +34,7 @@ def _loss(step: steps.Loss, task: Task, machine: Machine) -> Launches:
         "pixels": pixels,
         "positions": count,
         "chunk": chunk,
+        "items": items,
         "strides": indices(layouts[0]),
         "pixel_strides": indices(layouts[1]),
         "labels": labels,
@@ -49,6 +49,11 @@ def _loss(step: steps.Loss, task: Task, machine: Machine) -> Launches:
     delta = loss.delta if isinstance(loss, Huber) else 0.0
     yield launch("LossTerms", items, y=y, target=step.target, dy=step.dy, delta=delta, **shared)
     yield launch("LossMean", 1, result=step.result, total=step.total, accumulate=step.accumulate, **shared)
+
+
+@lowers(steps.Loss)
+def _loss(step: steps.Loss, task: Task, machine: Machine) -> Launches:
+    return loss_launches(step, machine)
 
 
 @lowers(steps.Update)

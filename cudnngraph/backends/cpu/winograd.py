@@ -23,6 +23,7 @@ POINTS, TAPS, SIDE = 36, 9, 4
 LEAST_CHANNELS = 16  # below this the transforms cost more than they save
 SURE_CHANNELS = 32  # from this on it is the likelier winner, on an image that fills its tiles
 RUN_BYTES = 512 * 1024  # of a thread's transformed tiles
+GRADIENT_RUN_BYTES = 1200 * 1024  # more, since every run reads and writes the whole gradient
 RUN_STEP, MOST_RUN = 24, 96  # tiles; every register tile's pixels divide the step
 
 
@@ -69,7 +70,8 @@ class Branch:
     @cached_property
     def run(self) -> int:
         """Tiles that a thread transforms at once."""
-        fitting = RUN_BYTES // (POINTS * sum(self._widths) * self.machine.dtype.itemsize)
+        budget = GRADIENT_RUN_BYTES if self.for_weights else RUN_BYTES
+        fitting = budget // (POINTS * sum(self._widths) * self.machine.dtype.itemsize)
         return max(1, min(fitting, self.tiles // self.machine.threads, MOST_RUN) // RUN_STEP) * RUN_STEP
 
     @property
@@ -79,8 +81,7 @@ class Branch:
 
     @property
     def workspace_bytes(self) -> int:
-        scratch = self.machine.threads * POINTS * sum(self._point_sizes)
-        return (self.copies * POINTS * self.size + scratch) * self.machine.dtype.itemsize
+        return self._list_start + (1 + self.tiles) * np.dtype(np.int64).itemsize
 
     @cached_property
     def weight_positions(self) -> Array:
@@ -89,8 +90,8 @@ class Branch:
         taps = (offsets - offsets.min(axis=0)) // self.dilation @ (3, 1)
         return np.ravel(self.packing.weight_positions[0][:, None] + (taps * self.size).astype(np.int32))
 
-    def tile_arguments(self, task: Task) -> dict[str, Any]:
-        """What both kernels take. The workspace holds the transformed weights, then each thread's tiles."""
+    def _tile_arguments(self, task: Task, mask: Slot | None) -> dict[str, Any]:
+        """What both kernels take. The workspace holds the transformed weights, each thread's tiles, then their list."""
         problem, machine, packing = self.problem, self.machine, self.packing
         taps: list[tuple[int, int]] = []
         strips = []
@@ -104,14 +105,30 @@ class Branch:
             *(len(self.corners), self.tiles, self.run, address(task, self.corners), *self._point_sizes),
             task.workspace.address + self.copies * POINTS * self.size * machine.dtype.itemsize,
             POINTS * sum(self._point_sizes),
+            address(task, mask),
+            task.workspace.address + self._list_start,
         )
         tables = {"tiling": tiling, "corners": self.corners, "strips": indices(strips), "taps": indices(taps)}
         return tables | {"strip_count": len(strips), "size": self.size}
+
+    def tile_launches(self, kernel: str, items: int, step: ConvPass, task: Task, **arguments: Any) -> Launches:
+        """One of the two kernels; with a mask, on only the tiles that have an active pixel."""
+        mask = direct.output_mask(step)
+        tables = self._tile_arguments(task, mask)
+        if mask:
+            yield launch("FlagTiles", count_items(self.tiles, self.run), **tables)
+            yield launch("ListTiles", 1, **tables)
+        yield launch(kernel, items, **tables, **arguments)
 
     def filter_launch(self, kernel: str, task: Task, filters: Array) -> Launches:
         chunk = self.machine.chunk(self.size, least=512)
         sizes = {"size": self.size, "chunk": chunk, "copies": self.copies}
         yield launch(kernel, count_items(self.size, chunk), filters=filters, points=task.workspace, **sizes)
+
+    @property
+    def _list_start(self) -> int:
+        scratch = self.machine.threads * POINTS * sum(self._point_sizes)
+        return (self.copies * POINTS * self.size + scratch) * self.machine.dtype.itemsize
 
     @cached_property
     def _widths(self) -> tuple[int, int]:
@@ -147,14 +164,17 @@ def _suits(geometry: Geometry) -> bool:
 
 def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
     on_blocks = all(channels.start % machine.block == 0 for channels in step.group.channel_ranges)
-    if on_blocks and not step.mask and not getattr(step, "keep", None) and all(map(_suits, step.group.branches)):
+    # With a mask on dy alone, every pixel of dx needs finishing; and `keep` would cut short a sum of branches.
+    bounded = direct.output_mask(step) is not None
+    masks_suit = len(step.group.branches) == 1 if bounded else not step.mask
+    if on_blocks and masks_suit and all(map(_suits, step.group.branches)):
         nbytes = max(branch.workspace_bytes for branch in _branches_of(step, machine))
         yield Algorithm("winograd", nbytes, recipe=Winograd())
 
 
 def is_likelier(step: ConvPass) -> bool:
     """Than direct convolution."""
-    return all(
+    return not direct.output_mask(step) and all(
         min(each.in_channels, each.out_channels) >= SURE_CHANNELS
         and min(each.window.output) >= 3 * SIDE * max(each.window.dilation)
         for each in step.group.branches
@@ -174,10 +194,11 @@ def _from_block(task: Task, slot: Slot, block: int, machine: Machine) -> int:
     return address(task, slot) + block * machine.slot_plane(slot) * machine.dtype.itemsize
 
 
-def _gather(branch: Branch, task: Task, filters: Array, **arguments: Any) -> Launches:
+def _gather(step: ConvForward | ConvData, branch: Branch, task: Task, filters: Array, **arguments: Any) -> Launches:
+    yield from direct.clear_inactive(step, branch.machine)
     yield from branch.filter_launch("WinogradFilters", task, filters)
     items = count_items(branch.tiles, branch.run)
-    yield launch("WinogradGather", items, weights=task.workspace, **branch.tile_arguments(task), **arguments)
+    yield from branch.tile_launches("WinogradGather", items, step, task, weights=task.workspace, **arguments)
 
 
 def _forward(step: ConvForward, task: Task, index: int, branch: Branch, first_block: int) -> Launches:
@@ -187,7 +208,7 @@ def _forward(step: ConvForward, task: Task, index: int, branch: Branch, first_bl
     pairs = (step.weights[index], branch.weight_positions), (step.biases[index], bias_positions)
     yield weights.move("PackWeights", task, packed, pairs)
     finish = direct.finish_arguments(step, machine, packed[start:])
-    yield from _gather(branch, task, packed, x=step.x, first_block=first_block, **finish)
+    yield from _gather(step, branch, task, packed, x=step.x, first_block=first_block, **finish)
 
 
 def _backward_data(step: ConvData, task: Task, index: int, branch: Branch, first_block: int) -> Launches:
@@ -199,22 +220,25 @@ def _backward_data(step: ConvData, task: Task, index: int, branch: Branch, first
     if index < len(step.weights) - 1:
         step = dataclasses.replace(step, activation=IDENTITY, activated=None)
     x = _from_block(task, step.dy, first_block, branch.machine)
-    yield from _gather(branch, task, packed, x=x, first_block=0, **direct.finish_arguments(step, branch.machine, None))
+    yield from _gather(
+        step, branch, task, packed, x=x, first_block=0, **direct.finish_arguments(step, branch.machine, None)
+    )
 
 
 def _backward_filter(step: ConvFilter, task: Task, index: int, branch: Branch, first_block: int) -> Launches:
     if not (step.weights[index] or step.biases[index]):
         return
     machine, packed = branch.machine, branch.machine.zeros(TAPS * branch.size)
-    yield launch(
+    yield from branch.tile_launches(
         "WinogradCorrelate",
         branch.copies,
+        step,
+        task,
         x=step.x,
         dy=_from_block(task, step.dy, first_block, machine),
         dy_plane=machine.slot_plane(step.dy),
         points=task.workspace,
         copies=branch.copies,
-        **branch.tile_arguments(task),
     )
     yield from branch.filter_launch("WinogradFilterGradients", task, packed)
     bias_positions = (TAPS - 1) * branch.size + branch.packing.bias_positions[: branch.problem.channels[1]]

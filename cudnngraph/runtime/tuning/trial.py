@@ -21,7 +21,7 @@ TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "tf32": 3e-3, "float16": 5e-3, 
 # The batch repeats this many samples, so the reference need compute only those to check all of it.
 DISTINCT_SAMPLES = 2
 ACTIVE_SHARE = 0.25  # of a region convolution's pixels
-CLUMP = 8  # neighbours along a line that are active together, as in real masks
+CLUMP = 13  # pixels along each axis that are active together, as in real masks
 
 
 def anonymous(step: ConvPass) -> ConvPass:
@@ -107,8 +107,7 @@ def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> d
         dims = (batch, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
         values = random.random(dims, np.float32)
         if operand in masks:
-            values = np.repeat(values[..., ::CLUMP] < ACTIVE_SHARE, CLUMP, -1)[..., : dims[-1]].astype(np.float32)
-            values.flat[0] = 1  # an empty mask would check nothing
+            values = _clumps(values)
         else:
             # Off centre, so that no sum cancels to nothing; scaled, so that no activation saturates.
             values = (values - 0.45) / (1 if isinstance(operand, Slot) else math.sqrt(math.prod(dims[1:])))
@@ -118,6 +117,15 @@ def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> d
     if step.mask and isinstance(step, ConvData | ConvFilter):
         data[step.dy] = data[step.dy] * data[step.mask]
     return data
+
+
+def _clumps(chances: Array) -> Array:
+    """A mask of the same shape, never empty, in which each clump goes by the chance of its first pixel."""
+    sides = (1, 1, *(min(CLUMP, -(-size // 4)) for size in chances.shape[2:]))
+    clumped = chances[
+        np.ix_(*(np.arange(size) // side * side for size, side in zip(chances.shape, sides, strict=True)))
+    ]
+    return np.asarray(clumped <= np.quantile(clumped, ACTIVE_SHARE), np.float32)
 
 
 def _reference_results(step: ConvPass, repeats: Array, data: Mapping[Operand, Array]) -> dict[Operand, Array]:

@@ -3,6 +3,7 @@
 #include "direct.h"
 #include "elementwise.h"
 #include "losses.h"
+#include "masks.h"
 #include "optimizers.h"
 #include "per_channel.h"
 #include "sampling.h"
@@ -36,6 +37,9 @@ constexpr Entry kKernels[] = {
     {"WinogradFilterGradients", create<WinogradFilterGradients>},
     {"WinogradGather", create<WinogradGather>},
     {"WinogradCorrelate", create<WinogradCorrelate>},
+    {"FlagTiles", create<FlagTiles>},
+    {"ListTiles", create<ListTiles>},
+    {"ClearInactive", create<ClearInactive>},
     {"SpreadMask", create<SpreadMask>},
     {"PackWeights", create<PackWeights>},
     {"SumCopies", create<SumCopies>},
@@ -64,6 +68,7 @@ constexpr Entry kKernels[] = {
     {"UpsampleGradient", create<UpsampleGradient>},
     {"LossWeights", create<LossWeights>},
     {"LossTerms", create<LossTerms>},
+    {"LossAtEdge", create<LossAtEdge>},
     {"LossMean", create<LossMean>},
     {"GradientNorm", create<GradientNorm>},
     {"Update", create<Update>},

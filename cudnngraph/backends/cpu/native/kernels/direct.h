@@ -108,8 +108,8 @@ struct Gather : Finisher {
   const Tap* taps = arg("taps");
   const Cell* cells = arg("cells");
   const Band* bands = arg("bands");
-  const Real* mask = arg("mask");           // null, or nonzero at the pixels of y that have anything to sum
-  bool zero_outside = arg("zero_outside");  // or else a sum of 0 is finished there
+  const Real* mask = arg("mask");             // null, or nonzero at the pixels of y that have anything to sum
+  bool finishes_rest = arg("finishes_rest");  // with a sum of 0; they are otherwise left alone
 
   Index pixels_per_line = larger<Index>(1, 64 / sizeof(Real) / lattice->y_steps[3]);
 
@@ -117,8 +117,8 @@ struct Gather : Finisher {
     const Band& band = bands[item];
     for (const Cell* cell = cells + band.first_cell; cell != cells + band.last_cell; ++cell) {
       lattice->walk(band.box, *cell, mask, [&](Pixels& pixels) { compute(*cell, pixels); });
-      if (mask)
-        lattice->each_row(band.box, *cell, [&](Index, Index start, Index length) { skip(*cell, start, length); });
+      if (!finishes_rest) continue;
+      lattice->each_row(band.box, *cell, [&](Index, Index start, Index length) { finish_rest(*cell, start, length); });
     }
   }
 
@@ -145,18 +145,12 @@ struct Gather : Finisher {
     }
   }
 
-  // The inactive pixels of one row. With a mask the stride is 1, so they lie in runs.
-  void skip(const Cell& cell, Index start, Index length) const {
-    const Index end = start + length * kBlock, blocks = (tiles_for(cell.shape).outputs + kBlock - 1) / kBlock;
-    for (Index from = start, to; from < end; from = to + kBlock) {
-      for (to = from; to < end && mask[to] == 0;) to += kBlock;
-      for (Index block = cell.block; to > from && block < cell.block + blocks; ++block) {
-        if (zero_outside) {
-          __builtin_memset(y + block * y_plane + from, 0, (to - from) * sizeof(Real));
-        } else {
-          const Real nothing[kBlock] = {};
-          for (Index at = from; at < to; at += kBlock) finish(block, nothing, 0, kBlock, &at, 1);
-        }
+  // The inactive pixels of one row. With a mask the stride is 1.
+  void finish_rest(const Cell& cell, Index start, Index length) const {
+    const Real nothing[kBlock] = {};
+    for (int first = 0; first < tiles_for(cell.shape).outputs; first += kBlock) {
+      for (Index at = start; at < start + length * kBlock; at += kBlock) {
+        if (mask[at] == 0) finish(cell.block + first / kBlock, nothing, 0, kBlock, &at, 1);
       }
     }
   }
@@ -211,27 +205,6 @@ struct Correlate : Kernel {
       for (; p < pixels.count; ++p) sums[1] += load<Pack>(block + pixels.outputs[p]);
       store(packed + cell.bias + first,
             load<Pack>(packed + cell.bias + first) + (sums[0] + sums[1] + sums[2] + sums[3]));
-    }
-  }
-};
-
-// Marks the pixels within reach of an active one. Offsets may wrap round a row, which only marks a few more.
-struct SpreadMask : Kernel {
-  using Kernel::Kernel;
-  const Real* mask = arg("mask");
-  Real* reached = arg("reached");
-  const Index* offsets = arg("offsets");
-  Index offset_count = arg("offset_count");
-  Index positions = arg("positions");
-  Index chunk = arg("chunk");
-
-  void run(Index item) const override {
-    const Index begin = item * chunk, end = smaller(begin + chunk, positions);
-    for (Index p = begin; p < end; ++p) reached[p * kBlock] = 0;
-    for (const Index* offset = offsets; offset != offsets + offset_count; ++offset) {
-      for (Index p = larger(begin, -*offset); p < smaller(end, positions - *offset); ++p) {
-        reached[p * kBlock] += mask[(p + *offset) * kBlock] != 0;
-      }
     }
   }
 };

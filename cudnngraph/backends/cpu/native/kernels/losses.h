@@ -2,7 +2,7 @@
 // gradients, and the mean. Each item leaves its own sums, which are added in a fixed order.
 #pragma once
 
-#include "vector_math.h"
+#include "copies.h"
 
 namespace cg {
 namespace {
@@ -47,7 +47,7 @@ struct LossKernel : Kernel {
   using Kernel::Kernel;
   int kind = arg("kind");
   Index channels = arg("channels"), pixels = arg("pixels"), positions = arg("positions"), chunk = arg("chunk");
-  Index chunks = (positions + chunk - 1) / chunk;
+  Index items = arg("items");
   const Strides *strides = arg("strides"), *pixel_strides = arg("pixel_strides");  // the second for one channel
   const std::int32_t* labels = arg("labels");
   const Real *pixel_weights = arg("pixel_weights"), *class_weights = arg("class_weights");
@@ -75,7 +75,7 @@ struct LossKernel : Kernel {
 
   double sum_of(const double* sums) const {
     double total = 0;
-    for (Index item = 0; item < chunks; ++item) total += sums[item];
+    for (Index item = 0; item < items; ++item) total += sums[item];
     return total;
   }
 
@@ -152,6 +152,66 @@ struct LossTerms : LossKernel {
     const Wide log_sum = log_of(exps);
     for (Index c = 0; c < channels; ++c)
       take(c, cross_entropy(channel(y, places, c) - top - log_sum, share(c), shares));
+  }
+};
+
+// Store, an unweighted pointwise loss, the Load of its gradient and any mask on that, in one pass over memory.
+// The gradient's slot is either apart from y's, or the very same.
+struct LossAtEdge : DenseKernel {
+  using DenseKernel::DenseKernel;
+  const Real *target = arg("target"), *mask = arg("mask");
+  Real *dy = arg("dy"), *dy_slot = arg("dy_slot");
+  int kind = arg("kind");
+  Real delta = arg("delta"), factor = arg("factor");
+  double* value_sums = arg("value_sums");
+
+  static constexpr int kRun = 512;  // pixels; the dense rows are then walked one by one, a few lines at a time
+
+  void run(const Span& span) const override {
+    double sum = 0;
+    each_sample(span, [&](Index sample, Index pixel, Index count, Index at) {
+      const Index place = sample * sample_stride + span.block * kBlock * channel_stride + pixel;
+      for (Index p = 0; p < count; p += kRun)
+        sum += pass(span.block, place + p, at + p * kBlock, smaller<Index>(kRun, count - p));
+    });
+    finish_streaming();
+    value_sums[span.part * blocks + span.block] = sum;
+  }
+
+  // For `count` pixels of one block, from `place` in the dense arrays and `at` in the slots.
+  double pass(Index block, Index place, Index at, Index count) const {
+    const Real scale = alpha, share = factor, knee = delta, *flags = mask ? mask + at - block * plane : nullptr;
+    const int function = kind;
+    alignas(64) Real rows[kBlock][kRun + kLanes];
+    Pack square[kBlock];
+    for (Index p = 0; p < count; p += kBlock) {
+      CG_UNROLL for (int i = 0; i < kBlock; ++i) square[i] =
+          p + i < count ? load<Pack>(slot + at + (p + i) * kBlock) : Pack{};
+      transpose(square);
+      CG_UNROLL for (int c = 0; c < kBlock; ++c) store(rows[c] + p, square[c] * scale);
+    }
+    Wide values = {};
+    for (int c = 0; c < lanes_of(block); ++c, place += channel_stride) {
+      Real *const outputs = dense + place, *const gradients = dy + place;
+      const Real* const targets = target + place;
+      for (Index p = 0; p < count; p += kLanes) {
+        const Wide output = load_some<Wide>(rows[c] + p, count - p);
+        const LossTerm<Wide> term = pointwise_loss(function, knee, output, load_some<Wide>(targets + p, count - p));
+        values += p + kLanes <= count ? term.value : first_lanes<Wide>(count - p) ? term.value : Wide{};
+        stream_some(outputs + p, output, count - p);
+        stream_some(gradients + p, term.gradient * share, count - p);
+        store(rows[c] + p, term.gradient * share);
+      }
+    }
+    Real* const out = dy_slot + at;
+    for (Index p = 0; p < count; p += kBlock) {
+      CG_UNROLL for (int c = 0; c < kBlock; ++c) square[c] = load<Pack>(rows[c] + p) * scale;
+      transpose(square);
+      CG_UNROLL for (int i = 0; i < kBlock; ++i) {
+        if (p + i < count) store(out + (p + i) * kBlock, flags && flags[(p + i) * kBlock] == 0 ? Pack{} : square[i]);
+      }
+    }
+    return lane_sum(values);
   }
 };
 

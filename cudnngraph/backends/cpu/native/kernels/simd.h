@@ -84,6 +84,27 @@ CG_INLINE void store_some(Real* to, V v, Index count) {
   for (int lane = 0; lane < count; ++lane) to[lane] = v[lane];
 }
 
+// As store_some, for memory that will not be read soon: where it can, it goes past the caches, which saves reading
+// the line first. Call finish_streaming before the item ends.
+CG_INLINE void stream_some(Real* to, Wide v, Index count) {
+#if defined(__AVX__) && !defined(CG_VECTOR_BYTES)
+  if (count >= kLanes && reinterpret_cast<std::uintptr_t>(to) % kVectorBytes == 0) {
+#if defined(__AVX512F__)
+    return _mm512_stream_ps((float*)to, (__m512)v);
+#else
+    return _mm256_stream_ps((float*)to, (__m256)v);
+#endif
+  }
+#endif
+  store_some(to, v, count);
+}
+
+CG_INLINE void finish_streaming() {
+#if defined(__AVX__)
+  _mm_sfence();
+#endif
+}
+
 template <class V>
 CG_INLINE V splat(Real x) {
   return x - V{};

@@ -136,12 +136,17 @@ struct Tiling {
   Index x_point, y_point;        // elements from one point to the next, for a run's inputs and outputs
   Real* scratch;
   Index scratch_size;  // for each thread
+  const Real* mask;    // null, or nonzero at the pixels of y that count
+  Index* listed;       // with a mask: how many tiles have such a pixel, then their numbers
 
   static constexpr int kMostRun = 96;
   static constexpr int kAhead = 8 * kBlock;  // two tiles along a row
 
   // Of a tile's channels at one point: whole registers.
   static Index width(Index blocks) { return (blocks * kBlock + kLanes - 1) / kLanes * kLanes; }
+
+  Index wanted() const { return mask ? listed[0] : count; }
+  Index number(Index place) const { return mask ? listed[1 + place] : place; }
 
   // The offsets of a square's pixels in a plane; negative for those outside it.
   template <int kSide>
@@ -156,7 +161,13 @@ struct Tiling {
     }
   }
 
-  void locate_outputs(Index tile, Index (&offsets)[4][4]) const { locate(tile, y_rows, y_columns, 0, 0, offsets); }
+  void locate_outputs(Index tile, Index (&offsets)[4][4]) const {
+    locate(tile, y_rows, y_columns, 0, 0, offsets);
+    for (int i = 0; mask && i < 16; ++i) {
+      Index& at = offsets[i / 4][i % 4];
+      at = at >= 0 && mask[at] != 0 ? at : -1;
+    }
+  }
 
   // to[point][block] = the transform of that square of each block of `from`, with zeros outside.
   template <class Transform>
@@ -179,10 +190,40 @@ struct Tiling {
   void transform_inputs(const Real* x, Index first, Index tiles, Real* points, Index* starts) const {
     for (Index t = 0; t < tiles; ++t) {
       Index offsets[6][6];
-      locate(first + t, x_rows, x_columns, row_shift, column_shift, offsets);
+      locate(number(first + t), x_rows, x_columns, row_shift, column_shift, offsets);
       starts[t] = t * width(x_blocks);
       to_points<InputTransform>(x, x_plane, x_blocks, offsets, points + starts[t], x_point);
     }
+  }
+};
+
+// Two launches list the tiles with an active pixel. An item of the first flags a run of them.
+struct FlagTiles : Kernel {
+  using Kernel::Kernel;
+  const Tiling* tiling = arg("tiling");
+
+  void run(Index item) const override {
+    const Tiling t = *tiling;
+    for (Index tile = item * t.run; tile < smaller(item * t.run + t.run, t.count); ++tile) {
+      Index offsets[4][4], last = -1;
+      t.locate_outputs(tile, offsets);
+      for (int i = 0; i < 16; ++i) last = larger(last, offsets[i / 4][i % 4]);
+      t.listed[1 + tile] = last >= 0;
+    }
+  }
+};
+
+struct ListTiles : Kernel {
+  using Kernel::Kernel;
+  const Tiling* tiling = arg("tiling");
+
+  void run(Index) const override {
+    const Tiling t = *tiling;
+    Index found = 0;
+    for (Index tile = 0; tile < t.count; ++tile) {
+      if (t.listed[1 + tile]) t.listed[++found] = tile;
+    }
+    t.listed[0] = found;
   }
 };
 
@@ -197,7 +238,8 @@ struct WinogradGather : Finisher {
 
   void run_on(int thread, Index item) const override {
     const Tiling t = *tiling;
-    const Index first = item * t.run, count = smaller(t.run, t.count - first);
+    const Index first = item * t.run, count = smaller(t.run, t.wanted() - first);
+    if (count <= 0) return;
     Real *inputs = t.scratch + thread * t.scratch_size, *sums = inputs + kPoints * t.x_point;
     Index starts[Tiling::kMostRun + kMostStreams] = {};
     t.transform_inputs(x, first, count, inputs, starts);
@@ -210,7 +252,8 @@ struct WinogradGather : Finisher {
               weights + point * size + strip->weights, sums + point * t.y_point + p * tiles.outputs);
         }
       }
-      for (Index p = 0; p < count; ++p) finish_tile(t, first + p, sums + p * tiles.outputs, *strip, tiles.outputs);
+      for (Index p = 0; p < count; ++p)
+        finish_tile(t, t.number(first + p), sums + p * tiles.outputs, *strip, tiles.outputs);
     }
   }
 
@@ -252,8 +295,8 @@ struct WinogradCorrelate : Kernel {
     const Tiling t = *tiling;
     Real *inputs = t.scratch + copy * t.scratch_size, *own = points + copy * kPoints * size;
     __builtin_memset(own, 0, kPoints * size * sizeof(Real));
-    const Index end = t.count * (copy + 1) / copies;
-    for (Index first = t.count * copy / copies; first < end; first += t.run) {
+    const Index end = t.wanted() * (copy + 1) / copies;
+    for (Index first = t.wanted() * copy / copies; first < end; first += t.run) {
       const Index count = smaller(t.run, end - first);
       Index starts[Tiling::kMostRun];
       t.transform_inputs(x, first, count, inputs, starts);
@@ -270,7 +313,7 @@ struct WinogradCorrelate : Kernel {
     Index places[Tiling::kMostRun];
     for (Index p = 0; p < count; ++p) {
       Index offsets[4][4];
-      t.locate_outputs(first + p, offsets);
+      t.locate_outputs(t.number(first + p), offsets);
       places[p] = p * t.width(blocks);
       t.to_points<GradientTransform>(dy + strip.block * dy_plane, dy_plane, blocks, offsets, gradients + places[p],
                                      t.y_point);
