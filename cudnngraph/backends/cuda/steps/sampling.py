@@ -2,6 +2,8 @@
 
 import math
 
+from ....core.checks import MAX_SIZE
+from ....core.errors import UnsupportedError
 from ....core.flags import DataType, PoolingMode
 from ....graph import steps
 from ....graph.operands import Slot
@@ -16,6 +18,8 @@ ENOUGH_THREADS = 2**16
 
 
 def _pooling(pooling: steps.Pooling) -> Struct:
+    if math.prod(pooling.window.kernel) > MAX_SIZE:  # the kernels count a window's taps, padding too, in 32 bits
+        raise UnsupportedError(f"cuda pools at most 2^31 - 1 taps, not {pooling.window.kernel}. Use a smaller window.")
     modes = pooling.mode is PoolingMode.MAX, pooling.mode is PoolingMode.AVERAGE_INCLUDE_PADDING
     return window(pooling.window), three_axes(pooling.after, 0), *modes, pooling.propagate_nan
 

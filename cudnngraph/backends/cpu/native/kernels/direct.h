@@ -145,7 +145,7 @@ struct Gather : Finisher {
     }
   }
 
-  // The inactive pixels of one row. With a mask the stride is 1.
+  // The inactive pixels of one row. Only a region convolution has this, and its stride is 1.
   void finish_rest(const Cell& cell, Index start, Index length) const {
     const Real nothing[kBlock] = {};
     for (int first = 0; first < tiles_for(cell.shape).outputs; first += kBlock) {
