@@ -15,8 +15,8 @@ endif
 .venv-test-cuda13/ready: INSTALL = --editable ".[test,cuda13]" nvidia-cudnn-cu13==9.19.1.2
 .venv-demo/ready: INSTALL = --editable ".[demo]"
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
-.venv-lint/ready: INSTALL = --editable ".[lint]" --config-settings=wheel.cmake=false
-.venv-benchmark/ready: INSTALL = --editable ".[peer,benchmark]"
+.venv-lint/ready: INSTALL = --editable ".[lint,onnx]" --config-settings=wheel.cmake=false
+.venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]"
 .venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer]"
 # PyTorch's default build brings CUDA 13's cuDNN, which would overwrite CUDA 12's.
 .venv-gpu-cuda12/ready: INSTALL = --editable ".[test,demo,toolchain,cuda12]"

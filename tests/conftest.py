@@ -22,6 +22,7 @@ CUDA_DEVICES = [
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail if a simulated_gpu test is skipped")
+    parser.addoption("--data", type=Path, help="the folder of public data: pngsuite, exif, yolo-fastest")
 
 
 def pytest_configure(config):
@@ -86,6 +87,12 @@ def cache_folder(tmp_path_factory, monkeypatch, request):
 def b(device):
     """A Builder on each back end, without TF32, so that one bound serves them all."""
     return cg.Builder(device, seed=0, math="strict")
+
+
+@pytest.fixture(scope="session")
+def public_data(request):
+    """The folder of data that is not ours to ship."""
+    return request.config.getoption("--data") or pytest.skip("needs --data=FOLDER")
 
 
 @pytest.fixture(scope="session")

@@ -104,6 +104,7 @@ def _describe(model: Model) -> dict[str, Any]:
             "limit": tuning.limit,
             "choices": [[*place, algorithm] for place, algorithm in tuning.choices.items()],
         },
+        "task": model.task,
     }
 
 
@@ -124,6 +125,7 @@ def _model(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str,
         Scalars(**entry["scalars"]),
         None if entry["training"] is None else _training(entry["training"], state, custom),
         None if entry["tuning"] is None else _tuning(entry["tuning"]),
+        None if entry["task"] is None else dict(entry["task"]),
     )
 
 

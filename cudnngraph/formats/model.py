@@ -46,6 +46,7 @@ class Model:
     scalars: Scalars = field(default_factory=Scalars)
     training: Training | None = None
     tuning: Tuning | None = None
+    task: Mapping[str, Any] | None = None  # what `cudnngraph train` knows of the model and its run, as JSON
 
     def __post_init__(self) -> None:
         specs = self.graph.parameters(self.graph.slots(self.input_dims))

@@ -1,7 +1,7 @@
 """A graph of layers with its losses: the thing that is trained, saved and run."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -225,6 +225,7 @@ class Network(Lifecycle):
         self._feeder = Feeder(self._planned, self._ports, tuple(value._grad for value in inputs))
         self._values = values
         self._position = batches.Position()
+        self._task: Mapping[str, Any] | None = None
         self._listed = dict.fromkeys(("x", "dx"), listed_inputs) | dict.fromkeys(("y", "dy", "target"), listed_outputs)
         self._listed_outputs = listed_outputs
 

@@ -94,6 +94,7 @@ def _record(network: Network) -> Model:
         lowering.scalars,
         training,
         Tuning(engine.backend.fingerprint, engine.settings.limit, engine.choices()),
+        network._task,
     )
 
 
@@ -110,7 +111,7 @@ def _restore(network: Network, model: Model, handle: Handle | str) -> None:
         builder._names.reserve(name)
     network._start(graph, replay(builder, graph, model.input_dims, model.input_gradients), model.losses, *model.listed)
 
-    network._scalars = model.scalars
+    network._scalars, network._task = model.scalars, model.task
     with network._engine() as engine:
         engine.change(frozen=model.frozen, scalars=model.scalars)
         engine.weights.draw_missing(engine.lowering.parameters, graph.dtype, given=model.arrays)

@@ -1,0 +1,1 @@
+"""Images, masks and IDX files, and cutting them into batches and tiles."""
