@@ -1,0 +1,160 @@
+"""Finding the images in a folder, and the target that goes with each."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.errors import FileError, FormatError
+from ..core.wording import show_names
+from .image_files import FORMATS
+
+TARGET_WORDS = (
+    "masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|targets?|clean|manual"
+)
+IMAGE_WORDS = "images?|imgs?|inputs?|raw|noisy"
+
+
+def _affix(words: str) -> re.Pattern[str]:
+    """One of the words, set off at either end of a name, or being all of it."""
+    return re.compile(rf"(?:^|[ ._-]+|(?<=\d))(?:{words})$|^(?:{words})(?:[ ._-]+|(?=\d))")
+
+
+TARGET_AFFIX, ANY_AFFIX = _affix(TARGET_WORDS), _affix(f"{TARGET_WORDS}|{IMAGE_WORDS}")
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path  # the folder that was searched, or the one that a single file is in
+    files: list[Path]
+    skipped: list[Path]
+    single: bool = False
+
+
+def find_images(path: str | os.PathLike[str]) -> Listing:
+    """Every image in a folder and its subfolders, by suffix. A hidden folder is skipped as one path."""
+    root = Path(path)
+    try:
+        if root.is_file():
+            return Listing(root.parent, [root], [], single=True)
+        entries = sorted(_walk(root, ()))
+    except OSError as error:
+        raise FileError(
+            f"cannot read {error.filename or root}: {error.strerror}. Name a folder of images, or one image."
+        ) from error
+    files = [entry for entry, is_image in entries if is_image]
+    skipped = [entry for entry, is_image in entries if not is_image]
+    if not files:
+        holds = f"holds no images, only {show_names((each.name for each in skipped), 5)}" if skipped else "is empty"
+        raise FileError(f"{root} {holds}. Name a folder with PNG, JPEG or TIFF files in it.")
+    return Listing(root, files, skipped)
+
+
+def pair(images: Listing, targets: Listing) -> list[tuple[Path, Path]]:
+    """Each image with the target of its name. Targets that no image asks for are left out."""
+    if images.single and targets.single:
+        return [(images.files[0], targets.files[0])]
+    sources, candidates = _told_apart(images, targets)
+    names = {path: _Name.of(path, images.root) for path in sources}
+    names |= {path: _Name.of(path, targets.root) for path in candidates}
+    keys: list[Callable[[_Name], Hashable]] = [
+        lambda name: name.exact,
+        lambda name: (name.folders, name.stem),
+        lambda name: (name.folders, name.bare),
+    ]
+    if any(not any(names[path].folders for path in side) for side in (sources, candidates)):  # one has no subfolders
+        keys += [lambda name: name.stem, lambda name: name.bare]
+
+    partners: dict[Path, Path] = {}
+    for key in keys:  # from the closest likeness to the loosest
+        taken, wanting, offered = set(partners.values()), defaultdict(list), defaultdict(list)
+        for path in sources:
+            if path not in partners:
+                wanting[key(names[path])].append(path)
+        for path in candidates:
+            if path not in taken:
+                offered[key(names[path])].append(path)
+        for shared in (each for each in wanting if each in offered):
+            _require_one_each(wanting[shared], offered[shared])
+            partners[wanting[shared][0]] = offered[shared][0]
+    if lonely := [path for path in sources if path not in partners]:
+        raise FileError(
+            f"{targets.files[0] if targets.single else targets.root} has no partner for "
+            f"{show_names(map(str, lonely), 5)}{f' ({len(lonely)} of {len(sources)} images)' * (len(lonely) > 1)}. "
+            f"Add one with the same name, such as {lonely[0].stem}_mask.png, or move the image away."
+        )
+    return [(path, partners[path]) for path in sources]
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, bool]]:
+    """Each entry, and whether it is an image. Links are followed, except back up."""
+    above = (*above, folder.resolve())
+    for entry in folder.iterdir():
+        hidden = entry.name.startswith(".") or entry.name == "__MACOSX"
+        if not entry.is_dir():
+            yield entry, not hidden and entry.suffix.lower() in FORMATS
+        elif hidden or entry.resolve() in above:
+            yield entry, False
+        else:
+            yield from _walk(entry, above)
+
+
+@dataclass(frozen=True)
+class _Name:
+    """All but `exact` are free of letter case and Unicode form."""
+
+    exact: Path
+    folders: tuple[str, ...]  # without those that only give a role, such as "masks"
+    stem: str
+    bare: str  # the stem without a word that gives its role
+    marked: bool  # as a target
+
+    @classmethod
+    def of(cls, path: Path, root: Path) -> "_Name":
+        exact = path.relative_to(root)
+        *folders, stem = (unicodedata.normalize("NFC", part.casefold()) for part in exact.with_suffix("").parts)
+        inner = Path(stem).suffix
+        stem = stem.removesuffix(inner) if inner in (*FORMATS, ".ome") else stem
+        marked = bool(TARGET_AFFIX.search(stem)) or any(re.fullmatch(TARGET_WORDS, each) for each in folders)
+        kept = tuple(each for each in folders if not re.fullmatch(f"{TARGET_WORDS}|{IMAGE_WORDS}", each))
+        return cls(exact, kept, stem, ANY_AFFIX.sub("", stem), marked)
+
+
+def _told_apart(images: Listing, targets: Listing) -> tuple[list[Path], list[Path]]:
+    """The images and the targets, where one folder holds the other or they are the same."""
+    image_places, target_places = (
+        [root / path.relative_to(listing.root) for path in listing.files]
+        for listing, root in ((images, images.root.resolve()), (targets, targets.root.resolve()))
+    )
+    both = set(image_places) & set(target_places)
+    only_images = [path for path, place in zip(images.files, image_places, strict=True) if place not in both]
+    only_targets = [path for path, place in zip(targets.files, target_places, strict=True) if place not in both]
+    if only_images or only_targets:
+        return only_images or images.files, only_targets or targets.files
+
+    names = [_Name.of(path, images.root) for path in images.files]
+    served = {(name.folders, name.bare) for name in names if name.marked}
+    not_png = {(name.folders, name.bare) for name in names if name.exact.suffix.lower() != ".png"} - served
+    is_target = [
+        name.marked or (name.exact.suffix.lower() == ".png" and (name.folders, name.bare) in not_png) for name in names
+    ]
+    if all(is_target) or not any(is_target):
+        raise FileError(
+            f"the images in {images.root} cannot be told from their targets. "
+            "End the targets' names with _mask or _clean, or put them in a folder of their own."
+        )
+    return (
+        [path for path, target in zip(images.files, is_target, strict=True) if not target],
+        [path for path, target in zip(targets.files, is_target, strict=True) if target],
+    )
+
+
+def _require_one_each(images: list[Path], targets: list[Path]) -> None:
+    if len(images) > 1 or len(targets) > 1:
+        raise FormatError(
+            f"{show_names(map(str, images), 5)} could go with {show_names(map(str, targets), 5)}. "
+            "Rename or remove files so that each image has one partner of its own."
+        )

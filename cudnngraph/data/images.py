@@ -1,0 +1,147 @@
+"""Images as arrays with the channels first."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core import arrays
+from ..core.arrays import Array
+from ..core.errors import ArgumentError, FormatError, ShapeError
+from ..core.files import as_path
+from .image_files import format_of, read_raster, write_raster
+from .raster import Raster, blockwise
+
+OVERSHOOT = 1.0  # how far outside [0, 1] a float may lie and still pass for noise, not for another scale
+
+
+def read_image(path: str | os.PathLike[str]) -> Array:
+    """Float32 (channels, height, width): integers over their type's maximum, floats as they are, alpha last."""
+    pages = read_pages(path)
+    if len(pages) > 1:
+        raise FormatError(f"{os.fspath(path)} is a stack of {len(pages)} pages. Read it with cg.read_stack.")
+    return to_float(pages[0])
+
+
+def read_stack(path: str | os.PathLike[str]) -> Array:
+    """Float32 (pages, channels, height, width), each page as `read_image` would give it."""
+    return to_float(read_pages(path))
+
+
+def write_image(path: str | os.PathLike[str], image: Any, *, dtype: DTypeLike | None = None) -> None:
+    """Write HW, CHW or, to a TIFF, NCHW. The format is that of the suffix.
+
+    Integers are written as they are. Floats run from 0 to 1, and without `dtype` become float32 in a TIFF,
+    16 bits in a PNG unless 8 hold them exactly, and 8 bits elsewhere.
+    """
+    path, pages = as_path(path), _as_pages(arrays.real_array("image", image))
+    if pages.dtype == bool:
+        pages = pages * np.uint8(255) if dtype is None else pages.astype(np.float32)
+    stored = _default_dtype(path, pages) if dtype is None else _parse_dtype(dtype)
+    if pages.dtype.kind != "f":
+        if not _holds(stored, pages):
+            raise ArgumentError(
+                f"{path}: {stored} cannot hold the integers from {pages.min()} to {pages.max()}. "
+                "Give floats from 0 to 1, or write a .tif without dtype=."
+            )
+        pages = pages.astype(stored, copy=False)
+    elif stored.kind != "f" and np.isnan(pages.min()):
+        raise ArgumentError(f"{path}: the image holds NaN, which {stored} cannot. Replace it, or write a float .tif.")
+    else:
+        pages = from_float(pages, stored)
+    write_pages(path, pages)
+
+
+def read_pages(path: str | os.PathLike[str]) -> Array:
+    """(pages, channels, height, width), upright and in the file's own type. It need not be contiguous."""
+    raster = read_raster(as_path(path))
+    if raster.palette is not None:
+        return _palette_colours(raster.pixels, raster.palette)
+    return raster.pixels * np.uint8(255) if raster.pixels.dtype == bool else raster.pixels
+
+
+def write_pages(path: str | os.PathLike[str], pages: Array) -> None:
+    """The way back from `read_pages`. What the format cannot hold is refused."""
+    write_raster(as_path(path), Raster(pages.astype(pages.dtype.newbyteorder("="), copy=False)))
+
+
+def to_float(pixels: Array) -> Array:
+    values = np.array(pixels, np.float32, order="C")
+    if pixels.dtype.kind in "iu":
+        values /= np.float32(np.iinfo(pixels.dtype).max)
+    return values
+
+
+def from_float(values: Array, dtype: DTypeLike) -> Array:
+    """The way back from `to_float`. For integers it rounds and clips, and NaN becomes 0."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "f":
+        return values.astype(dtype, copy=False)
+    limits = np.iinfo(dtype)
+    highest = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)  # which rounds up as a float
+
+    def convert(block: Array) -> Array:
+        scaled = np.clip(block, -2, 2).astype(np.float64) * limits.max
+        scaled[np.isnan(scaled)] = 0
+        return np.clip(np.rint(scaled, out=scaled), limits.min, highest, out=scaled)
+
+    return blockwise(convert, values, dtype)
+
+
+def _palette_colours(indices: Array, palette: Array) -> Array:
+    pages, _, *size = indices.shape
+    colours = np.empty((pages, palette.shape[1], *size), np.uint8)
+    for channel, levels in enumerate(palette.T):
+        colours[:, channel] = levels[indices[:, 0]]
+    return colours
+
+
+def _as_pages(image: Array) -> Array:
+    channels_last = image.ndim > 2 and image.shape[-1] <= 4 < image.shape[-3]
+    if not 2 <= image.ndim <= 4 or channels_last:
+        raise ShapeError(
+            f"the image has shape {image.shape}. Give (height, width), (channels, height, width) or "
+            "(pages, channels, height, width); np.moveaxis(image, -1, -3) brings the channels forward."
+        )
+    return image.reshape((1,) * (4 - image.ndim) + image.shape)
+
+
+def _parse_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        if np.dtype(dtype).kind in "iuf" and np.dtype(dtype).itemsize <= 8:
+            return np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise ArgumentError(f'dtype must be an integer or float type, such as "uint8" or "float32", not {dtype!r}.')
+
+
+def _default_dtype(path: Path, pages: Array) -> np.dtype[Any]:
+    choices = [np.dtype(name) for name in format_of(path).dtypes or ()]
+    if pages.dtype.kind != "f":
+        if not choices or pages.dtype.name in ("uint8", "uint16"):
+            return pages.dtype
+        return next((each for each in choices if _holds(each, pages)), choices[-1])
+    if not choices:
+        return np.dtype(np.float32)
+    if pages.min() < -OVERSHOOT or pages.max() > 1 + OVERSHOOT:
+        raise ArgumentError(
+            f"{path}: the image runs from {pages.min():.4g} to {pages.max():.4g}, and only 0 to 1 would be kept. "
+            "Scale it, or write a .tif, or pass dtype= to have it clipped."
+        )
+    return choices[0] if len(choices) == 1 or blockwise(_is_8_bit_level, pages, bool).all() else choices[-1]
+
+
+def _is_8_bit_level(values: Array) -> Array:
+    levels = np.clip(values, 0, 1).astype(np.float32) * 255
+    close: Array = np.abs(levels - np.rint(levels)) < 1e-3  # a 16-bit step is 4e-3 of an 8-bit one
+    return close
+
+
+def _holds(dtype: np.dtype[Any], integers: Array) -> bool:
+    if np.can_cast(integers.dtype, dtype) and dtype.kind != "f":
+        return True
+    exact = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else 0
+    least, most = (-exact, exact) if exact else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return bool(least <= int(integers.min()) and int(integers.max()) <= most)

@@ -1,0 +1,83 @@
+"""The codes in one mask file."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import FormatError
+from ..core.files import as_path
+from .image_files import read_raster
+
+GREY_TO_COLOUR = 0x010101
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    path: Path
+    codes: Array  # (pages, height, width): palette indices, grey values, or 0xRRGGBB if `coloured`
+    dtype: str  # of a value in the file; "bool" for one bit
+    palette: Array | None = None
+    rgb: bool = False  # it has three channels, if only to hold greys
+    coloured: bool = False
+    lossy: bool = False
+
+    @cached_property
+    def distinct(self) -> Array:
+        flat = self.codes.ravel("K")
+        return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))  # masks have long runs
+
+    def distinct_colours(self) -> Array:
+        """0xRRGGBB for each of `distinct`, or -1 for a value that is no 8-bit grey."""
+        codes = self.distinct.astype(np.int64)
+        if self.palette is not None:
+            return pack_colours(self.palette[codes].T)
+        return codes if self.coloured else np.where((codes >= 0) & (codes < 256), codes * GREY_TO_COLOUR, -1)
+
+
+def read_mask_pages(path: str | os.PathLike[str]) -> MaskFile:
+    path = as_path(path)
+    raster = read_raster(path)
+    dtype = raster.pixels.dtype.name
+    if raster.palette is not None:
+        return MaskFile(path, raster.pixels[:, 0], dtype, raster.palette)
+    planes = _without_alpha(path, _as_integers(path, raster.pixels).swapaxes(0, 1))
+    if all(np.array_equal(plane, planes[0]) for plane in planes[1:]):
+        return MaskFile(path, planes[0], dtype, rgb=len(planes) == 3, lossy=raster.lossy)
+    if planes.dtype == np.uint16 and not (planes % 257).any():
+        planes = planes // 257
+    elif planes.dtype != np.uint8:
+        raise FormatError(f"{path} has colours in {dtype}. Save a mask as grey, with a palette, or in 8-bit colour.")
+    return MaskFile(path, pack_colours(planes), "uint8", rgb=True, coloured=True, lossy=raster.lossy)
+
+
+def pack_colours(planes: Array) -> Array:
+    """From (red, green, blue, ...) along the first axis to 0xRRGGBB."""
+    packed: Array = planes[0].astype(np.int32)
+    for plane in planes[1:3]:
+        packed <<= 8
+        packed |= plane
+    return packed
+
+
+def _as_integers(path: Path, pixels: Array) -> Array:
+    if pixels.dtype.kind != "f":
+        return pixels * np.uint8(255) if pixels.dtype == bool else pixels
+    with np.errstate(invalid="ignore"):
+        integers = pixels.astype(np.int32)
+    if (changed := integers != pixels).any():
+        raise FormatError(f"{path} holds {pixels[changed][0]:g}, but a mask holds whole numbers. Threshold it first.")
+    return integers
+
+
+def _without_alpha(path: Path, planes: Array) -> Array:
+    """Alpha counts only where nothing else varies, as in strokes of one colour on a clear layer."""
+    if len(planes) > 4:
+        raise FormatError(f"{path} has {len(planes)} channels. Save a mask as one channel with a value for each class.")
+    if len(planes) % 2:
+        return planes
+    flat = [plane.min() == plane.max() for plane in planes]
+    return planes[-1:] if all(flat[:-1]) and (not flat[-1] or not planes[-1].any()) else planes[:-1]

@@ -1,0 +1,101 @@
+"""Going through a folder of masks to learn how they code their classes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..core.errors import ArgumentError, FormatError
+from ..core.flags import Flag
+from .mask_files import GREY_TO_COLOUR, MaskFile, pack_colours
+
+MAX_CLASSES = 256
+FEW_CODES = 12  # so few in a lossless file are never taken for blur
+SOLID_SHARE = 0.25  # a class has at least this share of pixels that equal their neighbours to the right and below
+
+
+class Kind(Flag):
+    GREY = "grey"
+    PALETTE = "palette"
+    COLOUR = "colour"
+
+
+class Survey:
+    """Files may be read by value (grey levels and indices) or by colour. It keeps both until all have been seen."""
+
+    def __init__(self) -> None:
+        self._first: Path | None = None
+        self._values: set[int] = set()
+        self._colours: set[int] = set()
+        self._dtypes: set[str] = set()
+        self._palette: list[int] = []
+        self._used: dict[int, int] = {}  # the colour of each palette index that occurs
+        self._all_rgb = True
+        self._needs_colour: Path | None = None  # a file whose values say nothing
+        self._needs_value: Path | None = None  # a file whose colours do not tell its classes apart
+
+    def add(self, file: MaskFile) -> None:
+        _require_flat_regions(file)
+        values, colours = file.distinct.tolist(), file.distinct_colours().tolist()
+        self._first = self._first or file.path
+        self._values.update(values)
+        self._colours.update(colours)
+        self._dtypes.add(file.dtype)
+        self._all_rgb &= file.rgb and file.dtype == "uint8"
+        if file.palette is not None:
+            self._palette += pack_colours(file.palette.T).tolist()[len(self._palette) : 256]
+            if any(self._used.setdefault(index, each) != each for index, each in zip(values, colours, strict=True)):
+                self._needs_colour = file.path
+        if file.coloured:
+            self._needs_colour = file.path
+        if -1 in colours or len(set(colours)) < len(colours):
+            self._needs_value = file.path
+        if len(self._colours if self._needs_colour else self._values) > MAX_CLASSES:
+            raise FormatError(
+                f"with {file.path} the masks hold over {MAX_CLASSES} different values. "
+                "Give each class one value, not each object."
+            )
+
+    def conclusion(self) -> tuple[Kind, tuple[int, ...], str, tuple[int, ...]]:
+        """The fields of a `MaskCoding`."""
+        if self._first is None:
+            raise ArgumentError("there are no masks to find the classes in.")
+        if self._needs_colour and self._needs_value:
+            raise FormatError(
+                f"{self._needs_colour} tells its classes by colour, and {self._needs_value} by value. "
+                "Save all the masks in one way."
+            )
+        # With a palette of black and white beside greys of 0 and 255, the indices would make a third class.
+        fewer_colours = len(self._colours) < len(self._values) and not self._needs_value
+        by_colour = self._needs_colour or self._all_rgb or fewer_colours
+        codes = tuple(sorted(self._colours if by_colour else self._values))
+        if len(codes) == 1:
+            raise FormatError(
+                f"every pixel of every mask, such as {self._first}, has the same value, so there is only one class. "
+                "Check that these are the masks, and that they mark something."
+            )
+        if by_colour and (self._all_rgb or any(code % GREY_TO_COLOUR for code in codes)):
+            return Kind.COLOUR, codes, "uint8", ()
+        if by_colour:
+            return Kind.GREY, tuple(code & 255 for code in codes), "uint8", ()
+        if self._palette and codes[0] >= 0 and codes[-1] < 256:
+            padded = self._palette + [0] * (codes[-1] + 1 - len(self._palette))
+            return Kind.PALETTE, codes, "uint8", tuple(self._used.get(*entry) for entry in enumerate(padded))
+        dtype = np.result_type(*self._dtypes).name
+        return Kind.GREY, codes, "float32" if dtype == "float16" else dtype, ()
+
+
+def _require_flat_regions(file: MaskFile) -> None:
+    """Classes come in patches. The values of a photograph, or of blurred edges, are scattered."""
+    count, codes = len(file.distinct), file.codes
+    if count <= (2 if file.lossy else FEW_CODES):
+        return
+    inner = codes[:, :-1, :-1]
+    solid = (inner == codes[:, :-1, 1:]) & (inner == codes[:, 1:, :-1])
+    places = np.searchsorted(file.distinct, inner)
+    solid_pixels, pixels = (np.bincount(each, minlength=count) for each in (places[solid], places.ravel()))
+    if 2 * np.count_nonzero(solid_pixels <= SOLID_SHARE * pixels) >= count:
+        cause = "JPEG has blurred it" if file.lossy else "it is a photograph, or a mask that was blurred or resized"
+        raise FormatError(
+            f"{file.path} holds {count} different values, most of them scattered: {cause}. "
+            "A mask has one exact value for each class. Check the folder, or threshold the masks and save them as PNG."
+        )

@@ -1,0 +1,144 @@
+"""Masks: which code stands for which class, and the way back."""
+
+import colorsys
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ..core import checks
+from ..core.arrays import Array
+from ..core.errors import ArgumentError, FormatError
+from ..core.files import as_path
+from ..core.wording import show_names
+from .image_files import format_of, write_raster
+from .mask_files import GREY_TO_COLOUR, MaskFile, read_mask_pages
+from .mask_survey import MAX_CLASSES, Kind, Survey
+from .raster import Raster, blockwise
+
+__all__ = ["MaskCoding", "MaskFile", "read_mask", "read_mask_pages"]
+
+GREY_DTYPES = ("bool", *(f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)), "float32", "float64")
+
+
+def read_mask(path: str | os.PathLike[str]) -> Array:
+    """Integers (height, width): a palette's indices, grey values, or 0xRRGGBB unless every colour is a grey."""
+    codes = read_mask_pages(path).codes
+    if len(codes) > 1:
+        raise FormatError(f"{os.fspath(path)} is a stack of {len(codes)} pages. Save each mask as a file of its own.")
+    return np.ascontiguousarray(codes[0], np.int32 if np.can_cast(codes.dtype, np.int32) else np.int64)
+
+
+@dataclass(frozen=True)
+class MaskCoding:
+    kind: Kind
+    codes: tuple[int, ...]  # rising, one for each class: grey values, palette indices or 0xRRGGBB
+    dtype: str = "uint8"
+    palette: tuple[int, ...] = ()  # 0xRRGGBB for each index
+
+    def __post_init__(self) -> None:
+        checks.fields(self, kind=Kind.parse)
+        if self.dtype not in (GREY_DTYPES if self.kind is Kind.GREY else ("uint8",)):
+            raise ArgumentError(f"a {self.kind} mask cannot be {self.dtype!r}.")
+        if self.kind is Kind.PALETTE or self.palette:
+            checks.fields(self, palette=checks.several(lambda name, each: checks.integer(name, each, 0, 0xFFFFFF)))
+        checks.fields(self, palette=lambda _, colours: tuple(colours or ()))
+        checks.fields(self, codes=checks.several(lambda name, each: checks.integer(name, each, *self._code_range())))
+        if not 2 <= len(self.codes) <= MAX_CLASSES or list(self.codes) != sorted(set(self.codes)):
+            raise ArgumentError(f"codes must be 2 to {MAX_CLASSES} rising numbers, not {list(self.codes)}.")
+        if len(self.palette) > 256 or (self.dtype == "bool" and self.codes != (0, 255)):
+            raise ArgumentError("a palette has at most 256 colours, and one bit codes only 0 and 255.")
+
+    @classmethod
+    def of(cls, files: Iterable[MaskFile]) -> Self:
+        """The coding that these masks share. Only one of them is held at a time."""
+        survey = Survey()
+        for file in files:
+            survey.add(file)
+        return cls(*survey.conclusion())
+
+    @property
+    def names(self) -> list[str]:
+        if self.kind is not Kind.COLOUR:
+            return [str(code) for code in self.codes]
+        grey = all(code % GREY_TO_COLOUR == 0 for code in self.codes)
+        return [str(code & 255) if grey else f"#{code:06x}" for code in self.codes]
+
+    def labels(self, file: MaskFile) -> Array:
+        """Class indices, (pages, height, width) of uint8."""
+        classes = {code: index for index, code in enumerate(self.codes)}
+        readings = self._readings(file)
+        codes = min(readings, key=lambda reading: sum(code not in classes for code in reading))
+        if unknown := [own for own, code in zip(file.distinct, codes, strict=True) if code not in classes]:
+            shown = show_names(f"#{code:06x}" if file.coloured else str(code) for code in unknown)
+            raise FormatError(
+                f"{file.path} holds {shown}, but the classes are {show_names(self.names)}. "
+                "Code it as the masks that the model learned from."
+            )
+        found = np.array([classes[code] for code in codes], np.uint8)
+        if file.codes.dtype == np.uint8:  # the usual case, and several times faster than a search
+            table = np.zeros(256, np.uint8)
+            table[file.distinct] = found
+            return blockwise(table.take, file.codes, np.uint8)
+        return blockwise(lambda block: found[np.searchsorted(file.distinct, block)], file.codes, np.uint8)
+
+    def write(self, path: str | os.PathLike[str], labels: Array) -> None:
+        """Class indices, (height, width) or (pages, height, width), as a mask in this coding."""
+        path = as_path(path)
+        if not format_of(path).keeps_masks:
+            raise ArgumentError(f"{path}: {format_of(path).name} would change a mask's codes. End the name with .png.")
+        if labels.min() < 0 or labels.max() >= len(self.codes):
+            raise ArgumentError(f"labels run from {labels.min()} to {labels.max()}, with {len(self.codes)} classes.")
+        # (channels, classes)
+        values = _unpacked(self.codes).T if self.kind is Kind.COLOUR else np.array([self.codes]).astype(self.dtype)
+        pages = labels.reshape(-1, *labels.shape[-2:])
+        pixels = np.stack([blockwise(channel.take, pages, values.dtype) for channel in values], axis=1)
+        write_raster(path, Raster(pixels, _unpacked(self.palette) if self.kind is Kind.PALETTE else None))
+
+    def colours(self) -> Array:
+        """(classes, 3) of uint8, for drawing: the masks' own where the eye can tell those apart."""
+        if self.kind is Kind.PALETTE:
+            own = _unpacked(self.palette)[list(self.codes)]
+        else:
+            own = _unpacked(self.codes if self.kind is Kind.COLOUR else np.clip(self.codes, 0, 255) * GREY_TO_COLOUR)
+        gaps = np.abs(own[:, None].astype(int) - own).max(axis=-1)
+        if gaps[np.triu_indices(len(own), 1)].min() >= 32:
+            return own
+        hues = (colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.8, 255 - index % 3 * 40) for index in range(len(own) - 1))
+        return np.array([(0, 0, 0), *hues]).astype(np.uint8)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind.value, "codes": list(self.codes), "dtype": self.dtype, "palette": list(self.palette)}
+
+    @classmethod
+    def from_json(cls, entry: Any) -> Self:
+        try:
+            return cls(**entry)
+        except TypeError as error:  # which an ArgumentError is, too
+            raise FormatError(f"the coding of the masks is damaged: {error} Use another copy of the model.") from error
+
+    def _code_range(self) -> tuple[int, int]:
+        if self.kind is not Kind.GREY:
+            return 0, len(self.palette) - 1 if self.kind is Kind.PALETTE else 0xFFFFFF
+        limits = np.iinfo("uint8" if self.dtype == "bool" else "int32" if "float" in self.dtype else self.dtype)
+        return limits.min, limits.max
+
+    def _readings(self, file: MaskFile) -> list[list[int | None]]:
+        """What the file's distinct codes may stand for in this coding, the likeliest first."""
+        colours = file.distinct_colours().tolist()
+        if self.kind is Kind.COLOUR:
+            return [colours]
+        shown = [self.palette[code] if self.palette else code * GREY_TO_COLOUR for code in self.codes]
+        looks = {colour: code for colour, code in zip(shown, self.codes, strict=True) if shown.count(colour) == 1}
+        by_colour, by_value = [looks.get(colour) for colour in colours], file.distinct.tolist()
+        if file.coloured:
+            return [by_colour]
+        # An optimiser may renumber a palette, and keeps only the look.
+        renumbered = file.palette is not None and len(set(colours)) == len(colours)
+        return [by_colour, by_value] if renumbered else [by_value, by_colour]
+
+
+def _unpacked(colours: Any) -> Array:
+    return (np.array(colours)[:, None] >> np.array([16, 8, 0]) & 255).astype(np.uint8)

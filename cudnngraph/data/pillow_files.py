@@ -1,0 +1,122 @@
+"""PNG, JPEG, BMP, GIF and WebP through Pillow; and through imagecodecs the PNGs that Pillow would cut to 8 bits."""
+
+import importlib
+import io
+import re
+import struct
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.errors import FormatError
+from .raster import Raster, import_codec, require_within_limit, row_bands, upright
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
+
+SIGNATURES = {"Png": rb"\x89PNG", "Jpeg": rb"\xff\xd8\xff", "Bmp": rb"BM", "Gif": rb"GIF8", "WebP": rb"RIFF....WEBP"}
+SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 95, "subsampling": 0},
+    "WEBP": {"lossless": True, "exact": True},
+    "GIF": {"optimize": False},  # which would renumber a palette
+}
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+ORIENTATION_TAG = 0x0112
+PNG_DEPTH, PNG_COLOUR_TYPE = 24, 25  # offsets in the file
+
+
+def read(path: Path, head: bytes) -> Raster:
+    """`head` is the start of the file."""
+    plugin = next((name for name, signature in SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
+    if plugin is None:
+        raise FormatError(
+            f"{path} is {'not a PNG, JPEG, TIFF, BMP, GIF or WebP image' if head else 'empty'}. "
+            "Export it again in one of those formats, or remove it."
+        )
+    if plugin == "Png":
+        with _open(path, plugin) as image:
+            image.verify()  # decoding alone does not look at the checksums of the pixels
+    with _open(path, plugin) as image:
+        if getattr(image, "is_animated", False):
+            raise FormatError(f"{path} is an animation. Save its frames as files, or as the pages of a TIFF.")
+        depth = head[PNG_DEPTH] if plugin == "Png" else 8
+        if depth == 16 and head[PNG_COLOUR_TYPE]:
+            decoded = import_codec("imagecodecs", path).png_decode(path.read_bytes())
+            orientation = _orientation(image) if "exif" in image.info else None  # a search would decode it again
+            return Raster(upright(np.moveaxis(decoded, -1, 0)[None], orientation))
+        pixels = _planes(image)
+        palette = _palette(image) if image.mode == "P" else None
+        if palette is None and "transparency" in image.info:
+            pixels = _with_keyed_alpha(pixels, image.info["transparency"], depth)
+        return Raster(upright(pixels[None], _orientation(image)), palette, lossy=plugin == "Jpeg")
+
+
+def encode(path: Path, raster: Raster, format_name: str) -> bytes:
+    from PIL import Image
+
+    (planes,) = raster.pixels
+    if planes.dtype == np.uint16 and len(planes) > 1:
+        interleaved = np.ascontiguousarray(np.moveaxis(planes, 0, -1))
+        return bytes(import_codec("imagecodecs", path).png_encode(interleaved))
+    bands = [Image.fromarray(plane) for plane in planes]
+    image = bands[0] if len(bands) == 1 else Image.merge(MODES[len(bands)], bands)
+    if raster.palette is not None:
+        image.putpalette(raster.palette.tobytes(), MODES[raster.palette.shape[1]])
+    if format_name == "GIF" and image.mode == "1":
+        image = image.convert("L")  # or white would come back as index 1
+    file = io.BytesIO()
+    image.save(file, format_name, **SAVE_OPTIONS.get(format_name, {}))
+    return file.getvalue()
+
+
+def _open(path: Path, plugin: str) -> "ImageFile":
+    """Not by `Image.open`, whose limit on pixels can be lifted only for the whole process."""
+    image: ImageFile = getattr(importlib.import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")(str(path))
+    try:
+        require_within_limit(path, (len(image.getbands()), image.height, image.width))
+    except FormatError:
+        image.close()
+        raise
+    return image
+
+
+def _planes(image: "Image") -> Array:
+    """(channels, height, width), copied a band of rows at a time: the whole at once would take two more copies."""
+    image.load()
+    mode = "RGB" if image.mode == "CMYK" else image.mode
+    dtype = bool if mode == "1" else np.uint16 if mode.startswith("I") else np.uint8
+    planes = np.empty((3 if mode == "RGB" else len(image.getbands()), image.height, image.width), dtype)
+    for rows in row_bands(image.height, image.width):
+        band = image.crop((0, rows.start, image.width, rows.stop))
+        values = np.asarray(band if mode == image.mode else band.convert(mode))
+        planes[:, rows] = np.moveaxis(np.atleast_3d(values != 0 if mode == "1" else values), -1, 0)
+    return planes
+
+
+def _palette(image: "Image") -> Array:
+    colours = np.array(image.getpalette("RGB"), np.uint8).reshape(-1, 3)
+    transparency = image.info.get("transparency")
+    if transparency is None:
+        return colours
+    listed = transparency if isinstance(transparency, bytes) else b"\xff" * transparency + b"\0"
+    return np.column_stack([colours, np.frombuffer(listed.ljust(len(colours), b"\xff"), np.uint8, len(colours))])
+
+
+def _with_keyed_alpha(planes: Array, key: Any, depth: int) -> Array:
+    """A file may name one colour as transparent."""
+    if planes.dtype == bool:
+        planes = planes * np.uint8(255)
+    if depth < 8 and key < 2**depth:  # Pillow widens the pixels but not the key
+        key *= 255 // (2**depth - 1)
+    opaque = (planes != np.reshape(key, (-1, 1, 1))).any(axis=0, keepdims=True)
+    return np.concatenate([planes, opaque * planes.dtype.type(np.iinfo(planes.dtype).max)])
+
+
+def _orientation(image: "Image") -> object:
+    try:
+        return image.getexif().get(ORIENTATION_TAG)
+    except (SyntaxError, ValueError, struct.error):  # viewers show such a file as it is stored
+        return None
