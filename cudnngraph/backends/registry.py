@@ -4,6 +4,7 @@ import re
 import warnings
 
 from ..core.errors import ArgumentError, DeviceError
+from ..core.wording import show_value
 from .interface import Backend
 
 DEVICE_NAMES = "auto, cuda, cuda:N, cpu, reference"
@@ -41,7 +42,7 @@ def open_backend(device: object, threads: int | None) -> Backend:
         from . import cuda
 
         return cuda.open_device(int(match[1] or 0))
-    raise ArgumentError(f"device must be one of {DEVICE_NAMES}, not {device!r}.")
+    raise ArgumentError(f"device must be one of {DEVICE_NAMES}, not {show_value(device)}.")
 
 
 def _best_backend(threads: int | None) -> Backend:

@@ -25,6 +25,7 @@ class Block(Lifecycle):
         super().__init__(builder._weights, f'{kind} "{name}"')
         self.builder = self._builder = builder  # a subclass is free to set the public one
         self._name = name
+        self._traced: list[Block] = []  # the layers that it runs, and so keeps with their weights
 
     @property
     def name(self) -> str:
@@ -35,7 +36,7 @@ class Block(Lifecycle):
 
     def parameters(self) -> dict[str, Parameter]:
         known = self._builder._specs
-        names = [name for name in known if self._owns(name)]
+        names = [name for name in known.copy() if self._owns(name)]
         if self._ports.tensors.get("x") or not names:
             return super().parameters()
         with using(self._weights.handle):  # it has only been called on values
@@ -54,6 +55,7 @@ class Block(Lifecycle):
         result = self(*values)
         self._listed_outputs = isinstance(result, list | tuple)
         graph, _ = trace(values, checks.as_list(result))
+        self._traced = [layer for name in graph.layers if (layer := self._builder._layers[name]) is not self]
         dims = tuple(value._slot.dims for value in values)
         return Lowering(graph, dims, (None,) * len(graph.outputs), self._scalars, seed=self._weights.seed)
 

@@ -1,6 +1,8 @@
 """The Builder: where tensors, descriptors, inputs and layers come from."""
 
+import math
 import secrets
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +12,8 @@ from ..core import arrays, checks
 from ..core.descriptors import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
 from ..core.errors import ArgumentError, blaming
 from ..core.flags import DataType
+from ..core.memory import DRAWN_BYTES, SMALLER_DATA, require_room
+from ..core.wording import show_value
 from ..graph import ops
 from ..runtime.handle import Handle
 from ..runtime.tensor import Tensor
@@ -38,7 +42,8 @@ class Builder(LayerMethods):
         self._weights = Weights(handle if isinstance(handle, Handle) else Handle(handle), seed)
         self._random = np.random.default_rng(seed)
         self._names = Names()
-        self._layers: dict[str, Layer] = {}
+        # A layer holds its Builder. In a cycle, device memory would wait for a collector that does not see its size.
+        self._layers: weakref.WeakValueDictionary[str, Layer] = weakref.WeakValueDictionary()
         self._specs: dict[str, tuple[ops.ParameterSpec, DataType]] = {}  # of the layers that have seen an input
 
     @property
@@ -65,8 +70,10 @@ class Builder(LayerMethods):
     def random_tensor(self, dims: Sequence[int], mean: float = 0, std: float = 1) -> Tensor:
         """Normal noise from the Builder's seed."""
         mean, std = checks.real("mean", mean), checks.non_negative("std", std)
-        tensor = Tensor(self.handle, self.tensor_descriptor(dims))
-        tensor.copy_from(self._random.normal(mean, std, tensor.shape))
+        with blaming("random_tensor"):
+            tensor = Tensor(self.handle, self.tensor_descriptor(dims))
+            require_room("drawing it", DRAWN_BYTES * math.prod(tensor.shape), SMALLER_DATA)
+            tensor.copy_from(self._random.normal(mean, std, tensor.shape))
         return tensor
 
     def input(self, dims: Sequence[int], *, grad: bool = False, name: str | None = None) -> Value:
@@ -88,7 +95,14 @@ class Builder(LayerMethods):
         return ConvolutionDescriptor(*sizes, mode=self.conv_mode, math=self.math, dtype=self.dtype)  # type: ignore[misc]
 
     def __repr__(self) -> str:
-        return f"Builder({self.handle.device!r}, seed={self.seed}, layout={self.layout}, dtype={self.dtype})"
+        return f"Builder({show_value(self.handle.device)}, seed={self.seed}, layout={self.layout}, dtype={self.dtype})"
+
+    def _forget(self, parameters: set[str]) -> None:
+        """Those of a layer that is gone. The collector may call this on any line of any thread."""
+        weights = self._weights
+        for name in parameters:
+            for store in (self._specs, weights.values, weights.grads, weights.last_good, weights.updates):
+                store.pop(name, None)
 
     def _layer(self, kind: type[ops.Op], name: str | None, /, share: Layer | None = None, **settings: Any) -> Layer:
         if issubclass(kind, ops.Linear):
@@ -101,7 +115,9 @@ class Builder(LayerMethods):
 
     def _weight_owner(self, layer: object) -> str:
         if not (isinstance(layer, Layer) and isinstance(layer._op, ops.Sliding) and layer.builder is self):
-            raise ArgumentError(f"share= takes a convolution or deconvolution of the same Builder, not {layer!r}.")
+            raise ArgumentError(
+                f"share= takes a convolution or deconvolution of the same Builder, not {show_value(layer)}."
+            )
         if layer._dtype is not self.dtype:
             raise ArgumentError(f'share= needs one dtype, but "{layer.name}" is {layer._dtype}.')
         return layer._shares or layer.name

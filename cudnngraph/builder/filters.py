@@ -9,6 +9,7 @@ from ..core.arrays import Array
 from ..core.errors import ArgumentError, ShapeError, blaming
 from ..core.flags import Layout
 from ..core.sheets import draw_sheet
+from ..core.wording import show_value
 from ..graph import ops
 from ..runtime.tensor import Tensor
 from .layer import Layer
@@ -90,7 +91,9 @@ def draw_feature_maps(maps: Any, *, sample: int = 0, zoom: int = 1, layout: str 
 
 def _op_and_weight(layer: Layer) -> tuple[ops.Sliding, Tensor]:
     if not isinstance(layer, Layer):
-        raise ArgumentError(f"filter tools take a layer, such as net.layer(name) or module.branches[0]; not {layer!r}.")
+        raise ArgumentError(
+            f"filter tools take a layer, such as net.layer(name) or module.branches[0]; not {show_value(layer)}."
+        )
     op = layer._sliding("filters")
     _ = layer.filter_descriptor  # refuses a layer that has seen no input
     return op, layer.parameters()[layer._parameter_name("weight")].value

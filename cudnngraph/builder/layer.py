@@ -1,6 +1,7 @@
 """A named op, with the weights that go with it."""
 
 import dataclasses
+import itertools
 from typing import TYPE_CHECKING, Any
 
 from ..core.descriptors import ConvolutionDescriptor, FilterDescriptor
@@ -15,9 +16,11 @@ from .value import Origin, Value
 if TYPE_CHECKING:
     from .builder import Builder
 
+_SERIAL_NUMBERS = itertools.count()
+
 
 class Layer(Block):
-    """Made by a Builder's methods. Called twice, it shares its weights."""
+    """Made by a Builder's methods. Called twice, it shares its weights, which last as long as it does."""
 
     def __init__(
         self,
@@ -34,7 +37,15 @@ class Layer(Block):
         self._dtype = dtype
         self._shares = shares
         self._parameter_name = Node(name, op, (), name, shares).parameter_name
+        self._lender = builder._layers[shares] if shares else None
+        self._serial = next(_SERIAL_NUMBERS)
+        self._own_parameters: set[str] = set()
         builder._layers[name] = self
+
+    def __del__(self) -> None:
+        # Ctrl-C may have cut __init__ short, and the name of a module that failed may have gone to another.
+        if hasattr(self, "_own_parameters") and self._builder._layers.get(self._name, self) is self:
+            self._builder._forget(self._own_parameters)
 
     def __call__(self, *values: Any, like: Value | None = None, mask: Value | None = None) -> Any:
         """The output value; for a split, a list of them. A deconvolution takes its output size from `like`."""
@@ -85,7 +96,10 @@ class Layer(Block):
         for name, spec in specs.items():
             if name in known:
                 require_same_parameter(name, known[name][0].dims, spec.dims)
-        known.update({name: (spec, self._dtype) for name, spec in specs.items() if name not in known})
+        for name, spec in specs.items():
+            known.setdefault(name, (spec, self._dtype))
+            owner = self._lender if self._lender and name == self._parameter_name("weight") else self
+            owner._own_parameters.add(name)
         name = f"{self._name}[{op.index}]" if isinstance(op, ops.Split) else self._name
         return Value(self._builder, Slot(name, dims, self._dtype), self._layout, Origin(self, op, inputs, call))
 

@@ -87,6 +87,8 @@ class LayerMethods(Flags):
 
     def split(self, parts_or_sizes: Sizes, *, name: str | None = None) -> Layer:
         """Cuts the channels into that many equal parts, the last taking the remainder, or into those sizes."""
+        if not checks.is_sequence(parts_or_sizes):
+            checks.integer("split: parts", parts_or_sizes, most=checks.MAX_BRANCHES)
         return self._layer(ops.Split, name, parts=parts_or_sizes)
 
     def add(self, *, name: str | None = None) -> Layer:

@@ -1,50 +1,65 @@
 """The names of one Builder's inputs, layers and modules."""
 
 import re
+import threading
 from collections import Counter
 
 from ..core import checks
 from ..core.errors import ArgumentError
+from ..core.wording import show_value
 
 RESERVED = r"[#:+\[\]]"  # these mark repeated calls, pieces, fused groups and operands
 
 
 class Names:
+    """Several threads may claim names at once."""
+
     def __init__(self) -> None:
-        self.scopes: list[str] = []  # the modules being built, outermost first
-        self._taken: set[str] = set()
+        self._local = threading.local()
+        self._taken: dict[str, object] = {}
         self._numbers: Counter[str] = Counter()
+
+    @property
+    def scopes(self) -> list[str]:
+        """The modules that this thread is building, outermost first."""
+        scopes: list[str] = vars(self._local).setdefault("scopes", [])
+        return scopes
 
     def claim(self, name: str | None, default: str) -> str:
         """The full name, under the module being built: `name`, or else the next of default, default_1, ..."""
         prefix = f"{self.scopes[-1]}." if self.scopes else ""
         if name is None:
             full = stem = prefix + default
-            while full in self._taken:
+            while not self._take(full):
                 self._numbers[stem] += 1
                 full = f"{stem}_{self._numbers[stem]}"
         else:
             full = prefix + check_name("name", name)
-            if full in self._taken:
+            if not self._take(full):
                 raise ArgumentError(f'the name "{full}" is taken on this Builder. Choose another, or leave it out.')
-        self._taken.add(full)
         return full
 
     def reserve(self, full: str) -> None:
-        """Take a name from a file, with those of the modules above it."""
-        parts = full.split(".")
-        self._taken.update(".".join(parts[: count + 1]) for count in range(len(parts)))
+        """Take a name from a file, with that of the outermost module above it."""
+        self._take(full)
+        self._take(full.partition(".")[0])
 
     def release(self, full: str) -> None:
         """Give back the name of a module that could not be built, and all the names under it."""
-        self._taken = {name for name in self._taken if not is_under(name, full)}
+        for name in self._taken.copy():
+            if is_under(name, full):
+                del self._taken[name]
         self._numbers.clear()
+
+    def _take(self, full: str) -> bool:
+        token = object()
+        return self._taken.setdefault(full, token) is token  # in one step, so it needs no lock
 
 
 def check_name(what: str, name: object) -> str:
     text = checks.text(what, name)
     if re.search(RESERVED, text) or not text.isprintable():
-        raise ArgumentError(f"{what} must be printable and have none of # : + [ ], but is {text!r}.")
+        raise ArgumentError(f"{what} must be printable and have none of # : + [ ], but is {show_value(text)}.")
     return text
 
 

@@ -1,11 +1,13 @@
 """From values to a graph, and back."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ..core.checks import Dims
 from ..core.errors import ArgumentError
+from ..core.wording import show_value
 from ..graph.graph import Graph, Node
 from ..graph.ops import Deconv, Split
 from .value import Origin, Value
@@ -33,14 +35,15 @@ def trace(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Graph, dic
     nodes = tuple(
         _node(value._origin, names[value], names) for value in values if value._origin and value not in starts
     )
-    used_layers = {node.layer for node in nodes} | {node.shares for node in nodes}
+    called = {value._origin.layer for value in values if value._origin and value not in starts}
+    layers = called | {layer._lender for layer in called if layer._lender}
     graph = Graph(
         tuple(names[value] for value in inputs),
         nodes,
         tuple(names[value] for value in outputs),
         inputs[0]._layout,
         inputs[0]._slot.dtype,
-        tuple(name for name in inputs[0]._builder._layers if name in used_layers),
+        tuple(layer.name for layer in sorted(layers, key=lambda layer: layer._serial)),
         {alias: names[value] for value in reversed(values) for alias in value._aliases},
     )
     return graph, {name: value for value, name in names.items()}
@@ -68,7 +71,9 @@ def replay(builder: "Builder", graph: Graph, input_dims: Sequence[Dims], grads: 
 def _check_ends(inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
     for role, values in (("inputs", inputs), ("outputs", outputs)):
         if not values or not all(isinstance(value, Value) for value in values):
-            raise ArgumentError(f"{role} must be values, from b.input() or from calling a layer; not {values!r}.")
+            raise ArgumentError(
+                f"{role} must be values, from b.input() or from calling a layer; not {show_value(values)}."
+            )
     if len(set(inputs)) < len(inputs):
         raise ArgumentError("an input is listed twice. List each once.")
     first = inputs[0]
@@ -100,18 +105,14 @@ def _ancestors(ends: Iterable[Value], starts: set[Value], parents: Callable[[Ori
 
 def _unique_names(values: Sequence[Value]) -> dict[Value, str]:
     stems: dict[object, str] = {}  # by call
-    taken: set[str] = set()
+    calls: Counter[str] = Counter()  # by layer
     names = {}
     for value in values:
         origin = value._origin
         call, base = (origin.call, origin.layer.name) if origin else (value, value.name)
         if call not in stems:
-            stem, number = base, 1
-            while stem in taken:
-                number += 1
-                stem = f"{base}#{number}"
-            stems[call] = stem
-            taken.add(stem)
+            calls[base] += 1
+            stems[call] = base if calls[base] == 1 else f"{base}#{calls[base]}"
         names[value] = stems[call] + (f"[{origin.op.index}]" if origin and isinstance(origin.op, Split) else "")
     return names
 

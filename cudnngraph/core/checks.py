@@ -4,32 +4,39 @@ import inspect
 import math
 import numbers
 import re
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, cast
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .errors import ArgumentError, ShapeError
+from .wording import show_value
 
 Dims: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = int | tuple[int, ...]
 Padding: TypeAlias = int | tuple[tuple[int, int], ...] | Literal["same"]
 
+# docs/limits.md states these.
 MAX_SIZE = 2**31 - 1
 MAX_ELEMENTS = 2**40
 MAX_SPATIAL_AXES = 3
-MAX_RANGE = 2**20  # items: a range can name more than any memory holds
+MAX_ITEMS = 2**20  # of a list: a range or a broadcast array can name more than any memory holds
+MAX_NODES = 20_000
+MAX_BRANCHES = 4096  # a layer's inputs, a split's pieces or a module's convolutions
 
 
 def is_sequence(value: object) -> bool:
     if isinstance(value, range):
-        return not value[MAX_RANGE:]
+        return not value[sys.maxsize :]  # a longer one has no len()
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def integer(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise ArgumentError(f"{name} must be an integer from {least} to {most}, not {value!r}.")
+    whole = type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool | np.timedelta64))
+    if not whole or not least <= int(value) <= most:
+        raise ArgumentError(f"{name} must be an integer from {least} to {most}, not {show_value(value)}.")
     return int(value)
 
 
@@ -38,26 +45,28 @@ def count(name: str, value: Any) -> int:
 
 
 def real(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not -1e300 < cast(float, value) < 1e300:
-        raise ArgumentError(f"{name} must be a finite number, not {value!r}.")
-    return float(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool | np.timedelta64):
+        with suppress(OverflowError):
+            if -1e300 < float(value) < 1e300:
+                return float(value)
+    raise ArgumentError(f"{name} must be a finite number, not {show_value(value)}.")
 
 
 def non_negative(name: str, value: Any) -> float:
     if real(name, value) < 0:
-        raise ArgumentError(f"{name} must not be negative, but is {value!r}.")
+        raise ArgumentError(f"{name} must not be negative, but is {show_value(value)}.")
     return float(value)
 
 
 def positive(name: str, value: Any) -> float:
     if real(name, value) <= 0:
-        raise ArgumentError(f"{name} must be above 0, not {value!r}.")
+        raise ArgumentError(f"{name} must be above 0, not {show_value(value)}.")
     return float(value)
 
 
 def fraction(name: str, value: Any) -> float:
     if not 0 <= real(name, value) < 1:
-        raise ArgumentError(f"{name} must be at least 0 and below 1, not {value!r}.")
+        raise ArgumentError(f"{name} must be at least 0 and below 1, not {show_value(value)}.")
     return float(value)
 
 
@@ -65,26 +74,26 @@ def one_number(name: str, result: Any) -> float:
     """What a user's function returned. It need not be finite."""
     array = np.asarray(result)
     if array.size != 1 or array.dtype.kind not in "biuf":
-        shown = f"an array of shape {array.shape}" if array.size > 1 else repr(result)
+        shown = f"an array of shape {array.shape}" if array.size > 1 else show_value(result)
         raise ShapeError(f"{name} must return one number, not {shown}.")
     return float(array.item())
 
 
 def scalar_pair(name: str, pair: Any) -> tuple[float, float]:
     if not is_sequence(pair) or len(pair) != 2:
-        raise ArgumentError(f"{name} must be an (alpha, beta) pair, not {pair!r}.")
+        raise ArgumentError(f"{name} must be an (alpha, beta) pair, not {show_value(pair)}.")
     return real("alpha", pair[0]), real("beta", pair[1])
 
 
 def boolean(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+        raise ArgumentError(f"{name} must be True or False, not {show_value(value)}.")
     return bool(value)
 
 
 def text(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value:
-        raise ArgumentError(f"{name} must be a non-empty string, not {value!r}.")
+        raise ArgumentError(f"{name} must be a non-empty string, not {show_value(value)}.")
     return value
 
 
@@ -102,7 +111,7 @@ def function(name: str, value: Any, *parameters: str) -> Any:
     """A user's function, refused now if it could not be called later."""
     wanted = f"{name} must be a function of ({', '.join(parameters)})"
     if not callable(value) or isinstance(value, type):
-        raise ArgumentError(f"{wanted}, not {value!r}.")
+        raise ArgumentError(f"{wanted}, not {show_value(value)}.")
     if not accepts(value, *parameters):
         raise ArgumentError(f"{wanted}, but takes {inspect.signature(value)}.")
     return value
@@ -112,19 +121,24 @@ def optional(check: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
     return lambda name, value: None if value is None else check(name, value)
 
 
-def several(check: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any, ...]]:
+def several(check: Callable[[str, Any], Any], most: int = MAX_ITEMS) -> Callable[[str, Any], tuple[Any, ...]]:
     def check_each(name: str, values: Any) -> tuple[Any, ...]:
         if not is_sequence(values) or len(values) == 0:
-            raise ArgumentError(f"{name} must be a non-empty list, not {values!r}.")
-        return tuple(check(f"each of {name}", value) for value in values)
+            raise ArgumentError(f"{name} must be a non-empty list, not {show_value(values)}.")
+        if len(values) > most:
+            raise ArgumentError(f"{name} has {len(values):,} entries; the most is {most:,}.")
+        each = f"each of {name}"
+        return tuple(check(each, value) for value in values)
 
     return check_each
 
 
 def dims(name: str, value: Any) -> Dims:
-    sizes: Dims = several(integer)(name, value)
+    sizes: Dims = several(integer, MAX_BRANCHES)(name, value)
     if len(sizes) > MAX_SPATIAL_AXES + 2:
-        raise ShapeError(f"{name} {sizes} has {len(sizes)} axes; the most is batch, channels and 3 spatial.")
+        raise ShapeError(
+            f"{name} {show_value(sizes)} has {len(sizes)} axes; the most is batch, channels and 3 spatial."
+        )
     if math.prod(sizes) > MAX_ELEMENTS:
         raise ShapeError(f"{name} {sizes} holds more than 2^40 elements. Use a smaller batch or image.")
     return sizes
@@ -132,22 +146,22 @@ def dims(name: str, value: Any) -> Dims:
 
 def per_axis(name: str, value: Any, least: int = 1) -> PerAxis:
     if is_sequence(value):
-        return several(lambda each, size: integer(each, size, least))(name, value)
+        return several(lambda each, size: integer(each, size, least), MAX_BRANCHES)(name, value)
     return integer(name, value, least)
 
 
 def padding(name: str, value: Any) -> Padding:
     if isinstance(value, str):
         if value.lower() != "same":
-            raise ArgumentError(f'{name} must be "same", a number, or one entry per axis, not {value!r}.')
+            raise ArgumentError(f'{name} must be "same", a number, or one entry per axis, not {show_value(value)}.')
         return "same"
-    return several(_before_and_after)(name, value) if is_sequence(value) else count(name, value)
+    return several(_before_and_after, MAX_BRANCHES)(name, value) if is_sequence(value) else count(name, value)
 
 
 def _before_and_after(name: str, value: Any) -> tuple[int, int]:
     pair = value if is_sequence(value) else (value, value)
     if len(pair) != 2:
-        raise ArgumentError(f"{name} must be a number or a (before, after) pair, not {value!r}.")
+        raise ArgumentError(f"{name} must be a number or a (before, after) pair, not {show_value(value)}.")
     return count(name, pair[0]), count(name, pair[1])
 
 
@@ -157,7 +171,7 @@ def spread(name: str, value: Any, axes: int) -> tuple[Any, ...]:
         return (value,) * axes
     if len(value) != axes:
         raise ShapeError(
-            f"{name} {value} is for {len(value)} spatial axes, but the input has {axes}. "
+            f"{name} {show_value(value)} is for {len(value)} spatial axes, but the input has {axes}. "
             "Give one number, or one per axis."
         )
     return value
@@ -176,7 +190,7 @@ def byte_count(name: str, value: Any) -> int:
         return integer(name, int(value) if whole else value, least=0, most=2**62)
     match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d*)?)\s*([a-z]*)\s*", value.lower())
     if not match or match[2] not in _BYTE_UNITS:
-        raise ArgumentError(f'{name} must be a number of bytes or a size such as "256MiB", not {value!r}.')
+        raise ArgumentError(f'{name} must be a number of bytes or a size such as "256MiB", not {show_value(value)}.')
     return int(float(match[1]) * _BYTE_UNITS[match[2]])
 
 

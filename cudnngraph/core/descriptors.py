@@ -8,6 +8,7 @@ from .checks import Dims, Padding, PerAxis
 from .errors import ArgumentError, ShapeError
 from .flags import ConvMode, DataType, Layout, Math
 from .geometry import Geometry, slide
+from .wording import show_value
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class ConvolutionDescriptor:
         """The dims of the convolution of `x` with `w`, in the layout of `x`."""
         if not isinstance(x, TensorDescriptor) or not isinstance(w, FilterDescriptor):
             raise ArgumentError(
-                f"output_dims takes b.tensor_descriptor(dims) and b.filter_descriptor(dims), not {x!r} and {w!r}."
+                f"output_dims takes b.tensor_descriptor(dims) and b.filter_descriptor(dims), not {show_value(x)} and {show_value(w)}."
             )
         if not x.dtype == w.dtype == self.dtype:
             raise ArgumentError(f"x is {x.dtype}, w is {w.dtype} and the convolution {self.dtype}. Use one dtype.")

@@ -46,10 +46,15 @@ class FormatError(Error, ValueError):
 
 @contextmanager
 def blaming(subject: str) -> Iterator[None]:
-    """Put `subject`, such as 'conv "encode1"', in front of any library error raised inside."""
+    """Put `subject`, such as 'conv "encode1"', in front of any library error raised inside.
+
+    An allocation that the system refuses becomes one too.
+    """
     try:
         yield
     except Error as error:
         if not str(error).startswith(subject):
             error.args = (f"{subject}: {error}",)
         raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{subject}: the host is out of memory. {error}".rstrip()) from error

@@ -2,10 +2,13 @@
 
 import os
 import secrets
+import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import ArgumentError, FileError
+from .wording import show_value
 
 
 def as_path(path: object) -> Path:
@@ -15,7 +18,7 @@ def as_path(path: object) -> Path:
     except (TypeError, UnicodeError):
         text = ""
     if "\0" in text or not Path(text).name:
-        raise ArgumentError(f"path must name a file, not {path!r}.")
+        raise ArgumentError(f"path must name a file, not {show_value(path)}.")
     if os.path.exists(text) and not os.path.isfile(text):  # noqa: PTH110, PTH113 (these never raise)
         raise FileError(f"{text} is a folder, pipe or device. Name an ordinary file.")
     return Path(text)
@@ -34,6 +37,8 @@ def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
     aside = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with aside.open("xb") as file:
+            with suppress(OSError):  # there is none yet, or the file system has no modes
+                shutil.copymode(target, aside)
             file.write(data)
             if durable:
                 file.flush()

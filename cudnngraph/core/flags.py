@@ -7,6 +7,7 @@ import numpy as np
 
 from .checks import Dims
 from .errors import ArgumentError
+from .wording import show_value
 
 
 class Flag(StrEnum):
@@ -15,7 +16,7 @@ class Flag(StrEnum):
         for member in cls:
             if isinstance(value, str) and value.lower() == member.lower():
                 return member
-        raise ArgumentError(f"{name} must be one of {', '.join(cls)}, not {value!r}.")
+        raise ArgumentError(f"{name} must be one of {', '.join(cls)}, not {show_value(value)}.")
 
 
 class Layout(Flag):

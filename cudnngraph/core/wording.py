@@ -1,6 +1,22 @@
 """How sizes, times and tables are written in messages and reports."""
 
+import reprlib
 from collections.abc import Iterable, Sequence
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxother = 3, 200, 200
+
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to write out a very long one.
+        return repr(x) if x.bit_length() <= 128 else f"a number of {x.bit_length():,} bits"
+
+
+def show_value(value: object) -> str:
+    """The repr of whatever a caller passed, cut short. It never fails."""
+    return _Brief().repr(value)
 
 
 def show_dims(dims: Iterable[int]) -> str:

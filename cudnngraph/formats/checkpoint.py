@@ -11,10 +11,12 @@ import safetensors.numpy
 
 from ..core import checks
 from ..core.arrays import Array
-from ..core.errors import ArgumentError, Error, FileError, FormatError, blaming
+from ..core.errors import ArgumentError, Error, FileError, FormatError, UnsupportedError, blaming
 from ..core.files import write_atomically
 from ..core.flags import DataType, Direction, Layout
-from ..graph.graph import Graph, Node
+from ..core.memory import require_room
+from ..core.wording import show_bytes, show_value
+from ..graph.graph import Graph, Node, require_graph_size
 from ..graph.losses import CustomLoss
 from ..graph.lowering import Scalars
 from ..graph.ops import Custom
@@ -23,44 +25,60 @@ from .model import Model, Training, Tuning
 
 FORMAT_VERSION = 1
 METADATA_KEY = "cudnngraph"
+MAX_DESCRIPTION_BYTES = 2**25
+PARSED_BYTES = 24  # of memory for each byte of JSON, at worst
 
 
 def write(path: Path, model: Model) -> None:
     _require_distinct_custom_names(model)
     arrays = {**model.arrays, **(model.training.arrays if model.training else {})}
-    write_atomically(path, safetensors.numpy.save(arrays, {METADATA_KEY: json.dumps(_describe(model))}))
+    text = json.dumps(_describe(model))
+    _require_short(text, UnsupportedError)  # or it could not be read back
+    write_atomically(path, safetensors.numpy.save(arrays, {METADATA_KEY: text}))
 
 
 def read(path: Path, custom: Mapping[str, Any] | None, with_losses: bool = True) -> Model:
     if custom is not None and not isinstance(custom, Mapping):
-        raise ArgumentError(f"custom must map names to your objects, not {custom!r}.")
+        raise ArgumentError(f"custom must map names to your objects, not {show_value(custom)}.")
     with blaming(str(path)):
         text, arrays = _open(path)
         try:
             description = json.loads(text)
             if description["format"] != FORMAT_VERSION:
                 raise FormatError(
-                    f"it has format {description['format']}, and this cudnngraph reads {FORMAT_VERSION}. Upgrade."
+                    f"it has format {show_value(description['format'])}, and this cudnngraph reads {FORMAT_VERSION}. Upgrade."
                 )
             return _model(description, arrays, custom or {}, with_losses)
-        except (FormatError, records.MissingCustom):
+        except (FormatError, UnsupportedError, records.MissingCustom):
             raise
-        except (Error, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        except (Error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             raise FormatError(f"its description is damaged ({type(error).__name__}: {error})") from error
 
 
 def _open(path: Path) -> tuple[str, dict[str, Array]]:
     try:
         path.open("rb").close()  # for the system's own reason
+        require_room("reading it", 2 * path.stat().st_size, "Free some memory.")  # it is mapped, then copied
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if METADATA_KEY in metadata:
-                return metadata[METADATA_KEY], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if (text := (file.metadata() or {}).get(METADATA_KEY)) is not None:
+                _require_short(text, FormatError)
+                require_room("reading its description", PARSED_BYTES * len(text), "Free some memory.")
+                return text, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except Error:
+        raise
     except OSError as error:
         raise FileError(f"cannot be read: {error.strerror or error}.") from error
     except (safetensors.SafetensorError, TypeError, ValueError, AttributeError) as error:
         raise FormatError(f"it is cut short, or not a safetensors file ({error}).") from error
     raise FormatError("it holds arrays but no network: Network.save did not write it.")
+
+
+def _require_short(description: str, error: type[Error]) -> None:
+    if len(description) > MAX_DESCRIPTION_BYTES:
+        raise error(
+            f"its description takes {show_bytes(len(description))}, and the most is "
+            f"{show_bytes(MAX_DESCRIPTION_BYTES)}. Use shorter names and lists of constants."
+        )
 
 
 def _require_distinct_custom_names(model: Model) -> None:
@@ -110,6 +128,9 @@ def _describe(model: Model) -> dict[str, Any]:
 
 def _model(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str, Any], with_losses: bool) -> Model:
     losses = (each["loss"] if with_losses else None for each in entry["outputs"])
+    for name, array in arrays.items():
+        if array.dtype.kind != "f":
+            raise FormatError(f'the array "{name}" holds {array.dtype}, where floating-point numbers are needed.')
     state = {name: array for name, array in arrays.items() if ":" in name}
     listed_inputs, listed_outputs = checks.several(checks.boolean)("listed", entry["listed"])
     return Model(
@@ -131,6 +152,7 @@ def _model(entry: dict[str, Any], arrays: dict[str, Array], custom: Mapping[str,
 
 def _graph(entry: dict[str, Any], custom: Mapping[str, Any]) -> Graph:
     names = checks.several(checks.text)
+    require_graph_size(len(entry["nodes"]))
     nodes = []
     for each in entry["nodes"]:
         with blaming(f'layer "{each["name"]}"'):
@@ -152,10 +174,19 @@ def _graph(entry: dict[str, Any], custom: Mapping[str, Any]) -> Graph:
     values = [*inputs, *(node.name for node in nodes)]
     if len(set(values)) < len(values) or not {*outputs, *graph.aliases.values()} <= set(values):
         raise FormatError("a value is defined twice, or not at all.")
-    if any(":" in name for name in values) or any(len(each["dims"]) < 2 for each in entry["inputs"]):
-        raise FormatError("a name has a colon, or an input has no channel axis.")
+    if any(":" in name or not name.isprintable() for name in values) or any(
+        len(each["dims"]) < 2 for each in entry["inputs"]
+    ):
+        raise FormatError("a name has a colon or cannot be printed, or an input has no channel axis.")
     if sorted(graph.layers) != sorted({name for node in nodes for name in (node.layer, node.shares) if name}):
         raise FormatError("its list of layers does not match its nodes.")
+    rank, lenders = (
+        {layer: index for index, layer in enumerate(graph.layers)},
+        {node.layer: node.shares for node in nodes},
+    )
+    for node in nodes:
+        if node.shares != lenders[node.layer] or (node.shares and rank[node.shares] >= rank[node.layer]):
+            raise FormatError(f'layer "{node.layer}" shares the weight of two layers, or of one that is not older.')
     return graph
 
 

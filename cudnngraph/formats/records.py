@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from ..core.errors import ArgumentError, FormatError, StateError
+from ..core.wording import show_value
 from ..graph import ops, optimizers, schedules
 from ..graph.losses import BUILTIN_LOSSES, CustomLoss, custom_name, is_custom
 
@@ -68,7 +69,9 @@ def decode(entry: Mapping[str, Any], family: Mapping[str, type], custom: Mapping
 
 def _supplied(custom: Mapping[str, Any], name: str, fits: Callable[[Any], bool]) -> Any:
     if not fits(custom[name]):
-        raise MissingCustom(f'custom["{name}"] is {custom[name]!r}. Give an object like the one that was saved.')
+        raise MissingCustom(
+            f'custom["{name}"] is {show_value(custom[name])}. Give an object like the one that was saved.'
+        )
     return custom[name]
 
 

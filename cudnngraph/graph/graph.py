@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..core import checks
 from ..core.checks import Dims
-from ..core.errors import ArgumentError, ShapeError, blaming
+from ..core.errors import ArgumentError, ShapeError, UnsupportedError, blaming
 from ..core.flags import DataType, Layout
 from .operands import Slot
 from .ops import Op, ParameterSpec
@@ -45,6 +45,9 @@ class Graph:
     layers: tuple[str, ...]  # in order of creation
     aliases: Mapping[str, str] = field(default_factory=dict)  # a module's name, to that of its output
 
+    def __post_init__(self) -> None:
+        require_graph_size(max(map(len, (self.inputs, self.nodes, self.outputs))))
+
     @cached_property
     def live_nodes(self) -> tuple[Node, ...]:
         """The nodes whose values reach an output. The rest are there to lend a size."""
@@ -81,9 +84,17 @@ class Graph:
         return dict(sorted(specs.items(), key=lambda item: rank[item[0].rpartition(".")[0]]))
 
 
+def require_graph_size(count: int) -> None:
+    if count > checks.MAX_NODES:
+        raise UnsupportedError(
+            f"a network has at most {checks.MAX_NODES:,} layer calls, inputs or outputs, but this has {count:,}. "
+            "Cut it into several."
+        )
+
+
 def output_dims(op: Op, inputs: tuple[Slot, ...]) -> Dims:
     """An op's shape rule, with the checks that hold for all of them."""
-    least, most = op.arity
+    least, most = op.arity[0], min(op.arity[1], checks.MAX_BRANCHES)
     if not least <= len(inputs) <= most:
         wanted = f"{least}" if least == most else f"at least {least}" if len(inputs) < least else f"at most {most}"
         raise ArgumentError(f"takes {wanted} input{'s' * (most > 1)}, but got {len(inputs)}.")

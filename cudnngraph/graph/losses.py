@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeAlias
 from ..core import checks
 from ..core.arrays import Array
 from ..core.errors import ArgumentError, ShapeError
+from ..core.wording import show_value
 
 
 @dataclass(frozen=True)
@@ -146,5 +147,5 @@ def parse_loss(loss: Any) -> AnyLoss | None:
         return CustomLoss(custom_name(loss), loss)
     raise ArgumentError(
         f"loss must be one of {', '.join(BUILTIN_LOSSES)}, an object such as cg.CrossEntropy(), or your own "
-        f"with forward(y, target) and backward(y, target); not {loss!r}."
+        f"with forward(y, target) and backward(y, target); not {show_value(loss)}."
     )

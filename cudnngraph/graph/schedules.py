@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 
 from ..core import checks
+from ..core.errors import ArgumentError
 from .optimizers import Rate, check_rate, rate_at
+
+MAX_WARMUPS = 16  # each calls the next
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,13 @@ class Warmup:
 
     def __post_init__(self) -> None:
         checks.fields(self, rate=check_rate, steps=checks.integer)
+        inner = self.rate
+        for _ in range(MAX_WARMUPS - 1):
+            inner = inner.rate if isinstance(inner, Warmup) else inner
+        if isinstance(inner, Warmup):
+            raise ArgumentError(
+                f"at most {MAX_WARMUPS} warm-ups can follow one another. Write the schedule as a function."
+            )
 
     def __call__(self, step: int) -> float:
         return rate_at(self.rate, max(step - self.steps, 0)) * min((step + 1) / self.steps, 1)

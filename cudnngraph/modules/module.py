@@ -7,6 +7,7 @@ from ..builder import Builder, Value
 from ..builder.block import Block
 from ..core import checks
 from ..core.errors import ArgumentError, StateError, blaming
+from ..core.wording import show_value
 
 
 class _Scoped(type):
@@ -38,7 +39,7 @@ class Module(Block, metaclass=_Scoped):
 
     def __init__(self, b: Builder, name: str | None = None) -> None:
         if not isinstance(b, Builder):
-            raise ArgumentError(f"{type(self).__name__} takes a Builder first, not {b!r}.")
+            raise ArgumentError(f"{type(self).__name__} takes a Builder first, not {show_value(b)}.")
         super().__init__(b, b._names.claim(name, "module"), type(self).__name__)
         b._names.scopes.append(self.name)
 
@@ -61,7 +62,9 @@ class Module(Block, metaclass=_Scoped):
         listed = isinstance(result, list | tuple)
         for index, value in enumerate(result if listed else [result]):
             if not isinstance(value, Value):
-                raise ArgumentError(f"{self._title}: call must return a value or a list of them, not {result!r}.")
+                raise ArgumentError(
+                    f"{self._title}: call must return a value or a list of them, not {show_value(result)}."
+                )
             value._aliases.append(f"{self.name}[{index}]" if listed else self.name)
         return result
 

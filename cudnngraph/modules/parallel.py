@@ -43,7 +43,7 @@ class ParallelModule(Module):
     ) -> None:
         super().__init__(b, name)
         with blaming(self._title):
-            widths = checks.several(checks.integer)("channels", channels)
+            widths = checks.several(checks.integer, checks.MAX_BRANCHES)("channels", channels)
             make = b.deconv if checks.boolean("transposed", transposed) else b.conv
             windows = _branch_windows(len(widths), kernel, stride, padding_offset, dilations)
             self.branches = [
@@ -71,10 +71,12 @@ def _branch_windows(
         checks.per_axis("kernel", kernel),
         checks.per_axis("padding_offset", offset, least=-checks.MAX_SIZE),
     ]
-    given += () if dilations is None else checks.several(checks.per_axis)("dilations", dilations)
+    given += () if dilations is None else checks.several(checks.per_axis, checks.MAX_BRANCHES)("dilations", dilations)
     if dilations is not None and len(dilations) != count:
         raise ArgumentError(f"there are {len(dilations)} dilations for {count} branches. Give one for each.")
     axes = max((len(each) for each in given if isinstance(each, tuple)), default=0)
+    if axes > checks.MAX_SPATIAL_AXES:
+        raise ShapeError(f"a size has {axes} entries. Give one number, or one for each of up to 3 spatial axes.")
     kernels, offsets, *gaps = (checks.spread("a size", each, axes or 1) for each in given)
     gaps = gaps or [tuple(default_dilation(branch, k, stride) for k in kernels) for branch in range(count)]
     if stride == 1 and len({tuple((k - 1) * d % 2 for k, d in zip(kernels, gap, strict=True)) for gap in gaps}) > 1:

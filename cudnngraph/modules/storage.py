@@ -8,10 +8,11 @@ from typing import Any
 
 from ..builder import Builder, Layer
 from ..builder.names import check_name
-from ..builder.settings import FLAGS
+from ..builder.settings import FLAGS, parse_flag
 from ..builder.tracing import replay
 from ..core.errors import blaming
 from ..core.files import as_path
+from ..core.memory import require_room
 from ..formats import checkpoint
 from ..formats.folding import fold_batch_norm
 from ..formats.model import Model, Training, Tuning
@@ -20,6 +21,8 @@ from ..runtime.handle import Handle
 from ..runtime.tuning.tuner import Settings
 from ..training.batches import Position
 from .network import Network, parse_losses
+
+HOST_COPIES = 3  # the record's, and two while safetensors turns it into bytes
 
 
 def load(
@@ -61,14 +64,15 @@ def fold(network: Network) -> None:
     folded = fold_batch_norm(model)
     if folded is model:
         return
-    old, tensors, position = network._feeder.engine, network._ports.tensors, network._position
-    _restore(network, folded, old.weights.handle)
-    network._position = position
-    network._ports.tensors.update(tensors)
-    engine = network._feeder.engine
+    old = network._feeder.engine
+    new = from_record(folded, old.weights.handle)  # aside, so that an error or Ctrl-C leaves the network as it was
+    new._position = network._position
+    new._ports.tensors.update(network._ports.tensors)
+    engine = new._feeder.engine
     if old.state:
         engine.set_optimizer(old.state.optimizer)
     engine.settings = dataclasses.replace(old.settings, pin={})  # the groups have changed
+    vars(network).update(vars(new))
     if old.report:
         network._tune(engine, engine.settings)
 
@@ -77,6 +81,12 @@ def _record(network: Network) -> Model:
     engine, builder = network._feeder.engine, network.builder
     lowering, state = engine.lowering, engine.state
     engine.draw_weights()
+    tensors = [
+        *(engine.weights.values[name] for name in lowering.parameters),
+        *(state.tensors.values() if state else ()),
+    ]
+    nbytes = HOST_COPIES * sum(tensor.descriptor.nbytes for tensor in tensors)
+    require_room("copying the weights and the optimizer's state", nbytes, "Free some memory, and try again.")
     training = None
     if state:
         arrays = {name: tensor.numpy() for name, tensor in state.saved_tensors().items()}
@@ -100,13 +110,15 @@ def _record(network: Network) -> Model:
 
 def _restore(network: Network, model: Model, handle: Handle | str) -> None:
     graph = model.graph
-    builder = Builder(handle, seed=model.seed, **{**model.flags, "layout": graph.layout, "dtype": graph.dtype})
+    flags = {name: parse_flag(name, value) for name, value in model.flags.items()}
+    builder = Builder(handle, seed=model.seed, **{**flags, "layout": graph.layout, "dtype": graph.dtype})
     users = {name: node for node in reversed(graph.nodes) for name in (node.shares,) if name}
     users |= {node.layer: node for node in graph.nodes}
+    layers = []  # held until the values hold them
     for name in graph.layers:
         node = users[name]  # a layer that only lends its weight is rebuilt from its borrower
         shares = node.shares if node.layer == name else None
-        Layer(builder, check_name("a layer's name", name), node.op, graph.layout, graph.dtype, shares)
+        layers.append(Layer(builder, check_name("a layer's name", name), node.op, graph.layout, graph.dtype, shares))
     for name in (*graph.inputs, *graph.layers, *graph.aliases):
         builder._names.reserve(name)
     network._start(graph, replay(builder, graph, model.input_dims, model.input_gradients), model.losses, *model.listed)

@@ -2,6 +2,7 @@
 
 import math
 
+from ..core.checks import MAX_SIZE
 from ..core.wording import show_bytes, show_dims, table
 from ..graph.lowering import Lowering
 from ..graph.receptive_field import receptive_fields
@@ -20,7 +21,7 @@ def summary(lowering: Lowering, device: str, arena_bytes: int, workspace_bytes: 
             kind,
             show_dims(shape),
             f"{parameters:,}" if parameters else "",
-            show_dims(field) if field else "all",
+            show_dims(field) if field and max(field) <= MAX_SIZE else "all",
         )
 
     rows = [

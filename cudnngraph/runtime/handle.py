@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,10 @@ from ..core.errors import StateError, UnsupportedError
 from ..core.flags import DataType
 
 MAX_THREADS = 1024
+FORK_PATIENCE = 2.0  # seconds. The call that a fork waits for might itself be waiting for the fork.
+
+CLOSED = "is closed. Use it before close(), or build on a new one."
+BUSY_AT_FORK = "was in the middle of another thread's call when this process was forked. Load the model anew here."
 
 
 class Handle:
@@ -28,8 +33,8 @@ class Handle:
         most = None if threads is None else checks.integer("threads", threads, most=MAX_THREADS)
         self._backend = open_backend(device, most)
         self._lock = threading.RLock()
-        self._closed = False
-        _HANDLES.add(self)
+        self._unusable: str | None = None  # why
+        _HANDLES[id(self)] = self
 
     @property
     def device(self) -> str:
@@ -43,8 +48,8 @@ class Handle:
     def close(self) -> None:
         """Release the device. Whatever was made on this handle then raises StateError."""
         with self._lock:
-            if not self._closed:
-                self._closed = True
+            if not self._unusable:
+                self._unusable = CLOSED
                 self._backend.close()
 
     def __enter__(self) -> Self:
@@ -57,15 +62,15 @@ class Handle:
         raise UnsupportedError("device memory cannot be pickled or deep-copied. Use save() and cg.load(), or numpy().")
 
     def __repr__(self) -> str:
-        return f"Handle({self.device!r}: {'closed' if self._closed else self._backend.description})"
+        return f"Handle({self.device!r}: {'closed' if self._unusable else self._backend.description})"
 
 
 @contextmanager
 def using(handle: Handle) -> Iterator[Backend]:
     """The handle's back end, for this thread alone."""
     with handle._lock:
-        if handle._closed:
-            raise StateError(f"its {handle.device} handle is closed. Use it before close(), or build on a new one.")
+        if handle._unusable:
+            raise StateError(f"its {handle.device} handle {handle._unusable}")
         yield handle._backend
 
 
@@ -75,11 +80,32 @@ def require_dtype(backend: Backend, dtype: DataType) -> None:
         raise UnsupportedError(f"{backend.device} has no {dtype}. Use {offered}, or another device.")
 
 
-def _renew_locks() -> None:
-    # The thread that held a lock at the fork does not exist in the child.
-    for handle in _HANDLES:
-        handle._lock = threading.RLock()
+def _before_fork() -> None:
+    """Let the calls of other threads end, so that the child finds no network in the middle of a step."""
+    deadline = time.monotonic() + FORK_PATIENCE
+    _forking.held = []
+    for handle in _open_handles():
+        if handle._lock.acquire(timeout=max(0, deadline - time.monotonic())):
+            _forking.held.append(handle)
 
 
-_HANDLES: weakref.WeakSet[Handle] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_renew_locks)
+def _after_fork() -> None:
+    for handle in vars(_forking).pop("held"):
+        handle._lock.release()
+
+
+def _after_fork_in_child() -> None:
+    for handle in set(_open_handles()).difference(_forking.held):
+        handle._lock = threading.RLock()  # its owner does not exist here
+        handle._unusable = handle._unusable or BUSY_AT_FORK
+    _after_fork()
+
+
+def _open_handles() -> list[Handle]:
+    # `valuerefs` takes one step, so another thread may open a handle meanwhile.
+    return [handle for reference in _HANDLES.valuerefs() if (handle := reference())]
+
+
+_HANDLES: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+_forking = threading.local()
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)

@@ -9,6 +9,7 @@ from ..core import checks
 from ..core.checks import Dims
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import ArgumentError, StateError, blaming
+from ..core.wording import show_value
 from ..graph.lowering import Lowering, Scalars
 from ..graph.optimizers import Adam, Optimizer
 from .engine import Engine
@@ -62,7 +63,7 @@ class Lifecycle:
         """Draw the weights that are missing, and start `optimizer` (by default Adam at 1e-3) from fresh state."""
         with self._engine() as engine:
             if optimizer is not None and not isinstance(optimizer, Optimizer):
-                raise ArgumentError(f"optimizer must be such as cg.Adam(1e-3), not {optimizer!r}.")
+                raise ArgumentError(f"optimizer must be such as cg.Adam(1e-3), not {show_value(optimizer)}.")
             self._check_ports(engine.lowering)
             engine.set_optimizer(optimizer or Adam(1e-3))
 

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.errors import DeviceError
 from ...core.flags import DataType
+from ...core.memory import SMALLER_LAYERS, require_room
 from ...graph.operands import Dense, Slot, operands
 from ...graph.steps import ConvPass, Step
 from ..host import HostBackend
@@ -35,7 +36,10 @@ class NativeSegment:
     holds: object  # everything that the program has the address of
 
     def __call__(self) -> None:
-        self.pool.run(self.program)
+        try:
+            self.pool.run(self.program)
+        except RuntimeError as error:  # before any work is done
+            raise DeviceError(f"a thread could not be started ({error}). Give the Handle fewer threads.") from None
 
 
 class CpuBackend(HostBackend):
@@ -70,7 +74,7 @@ class CpuBackend(HostBackend):
         }
         program = _native.Program(self._threads)
         program.add(self._kernels[DataType.FLOAT32], "Copy", count_items(array.nbytes, COPY_CHUNK), places)
-        return self._pool.run(program)
+        return NativeSegment(self._pool, program, array)()
 
     def slot_bytes(self, slot: Slot) -> int:
         return self._machines[slot.dtype].slot_bytes(slot)
@@ -87,6 +91,8 @@ class CpuBackend(HostBackend):
         return slices.schedules(whole, self._lane, self._threads)
 
     def compile(self, tasks: Sequence[Task]) -> NativeSegment:
+        passes = [task.step for task in tasks if isinstance(task.step, ConvPass)]
+        require_room("packing the weights", convolution.program_bytes(passes, self._machines), SMALLER_LAYERS)
         program, holds = _native.Program(self._threads), list[object](tasks)
         for task in edge_loss.fused(tasks):
             machine = self._machine(task.step)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ...core.arrays import Array
-from .machine import DEPTHWISE, Machine, TileShape, indices
+from .machine import DEPTHWISE, Machine, TileShape, indices, kept_while_used
 from .taps import SparseSum, pixel_strides
 
 # The columns of the C++ struct Cell, after the eight of its box.
@@ -84,9 +84,22 @@ class Packing:
             self.strips.append(strip)
             self.size = strip.bias + -(-blocks * machine.block // machine.lanes) * machine.lanes
 
-    @cached_property
+    @property
     def weight_positions(self) -> list[Array]:
         """For each branch, where each element of its weight lies."""
+        return [self._weight_positions(branch) for branch in range(len(self.problem.links))]
+
+    @kept_while_used
+    def _weight_positions(self, branch: int) -> Array:
+        links, fold, block = self.problem.links[branch], max(1, self._shape.fold), self.machine.block
+        starts, widths = self._term_places
+        (run, x), (y_block, y) = np.divmod(links.x_channel, self._run), np.divmod(links.y_channel, block)
+        lane = y if self._shape == DEPTHWISE else x // fold * widths[y_block] + y * fold + x % fold
+        return np.ravel(starts[..., links.tap][y_block[..., 0], run[..., 0]] + lane.astype(np.int32))
+
+    @cached_property
+    def _term_places(self) -> tuple[Array, Array]:
+        """Where each term of each block starts, and the length of a row of each block's terms."""
         fold, block = max(1, self._shape.fold), self.machine.block
         starts, widths = np.zeros(self._present.shape, np.int32), np.zeros(len(self._present), np.int32)
         for strip in self.strips:
@@ -94,12 +107,7 @@ class Packing:
                 first = strip.start + index * block * fold
                 starts[strip.block + index, *strip.terms.T] = first + np.arange(len(strip.terms)) * strip.term_size
                 widths[strip.block + index] = strip.outputs * fold
-        positions = []
-        for links in self.problem.links:
-            (run, x), (y_block, y) = np.divmod(links.x_channel, self._run), np.divmod(links.y_channel, block)
-            lane = y if self._shape == DEPTHWISE else x // fold * widths[y_block] + y * fold + x % fold
-            positions.append((starts[..., links.tap][y_block[..., 0], run[..., 0]] + lane.astype(np.int32)).ravel())
-        return positions
+        return starts, widths
 
     @cached_property
     def bias_positions(self) -> Array:

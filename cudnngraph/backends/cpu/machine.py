@@ -1,6 +1,8 @@
 """One build of the kernels, and how it stores slots."""
 
+import functools
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -99,6 +101,20 @@ def address(task: Task, value: Operand | Memory | Array | None) -> int:
 def indices(*values: Any) -> Array:
     """A table for a kernel: C++ structs of Index and pointer fields are rows of int64."""
     return np.ascontiguousarray(values[0] if len(values) == 1 else values, np.int64)
+
+
+def kept_while_used(compute: Callable[..., Array]) -> Callable[..., Array]:
+    """A cache for tables as large as the weights: programs share them, and they go with the last program."""
+    tables: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
+
+    @functools.wraps(compute)
+    def cached(*key: object) -> Array:
+        table = tables.get(key)
+        if table is None:
+            table = tables[key] = compute(*key)
+        return table
+
+    return cached
 
 
 def bits(number: float) -> int:

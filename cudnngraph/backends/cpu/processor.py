@@ -5,6 +5,8 @@ import os
 import platform
 from pathlib import Path
 
+from ...core.cgroups import cgroup_quotas, system_text
+
 
 def usable_cores() -> int:
     """Those that this process may run on, or fewer if its cgroup has a quota."""
@@ -12,24 +14,8 @@ def usable_cores() -> int:
     return max(1, min([cores, *(math.ceil(quota) for quota in cgroup_quotas())]))
 
 
-def cgroup_quotas(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> list[float]:
-    """In cores, for this process's cgroup and each above it, under version 1 or 2."""
-    groups = {Path(line.rpartition(":")[2].lstrip("/")) for line in _read(membership).splitlines()} | {Path()}
-    quotas = []
-    for group in {above for own in groups for above in (own, *own.parents)}:
-        old = root / "cpu" / group
-        for text in (
-            _read(root / group / "cpu.max"),
-            f"{_read(old / 'cpu.cfs_quota_us')} {_read(old / 'cpu.cfs_period_us')}",
-        ):
-            words = text.split()
-            if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-                quotas.append(int(words[0]) / int(words[1]))
-    return quotas
-
-
 def processor_name() -> str:
-    pairs = (line.partition(":") for line in _read(Path("/proc/cpuinfo")).partition("\n\n")[0].splitlines())
+    pairs = (line.partition(":") for line in system_text(Path("/proc/cpuinfo")).partition("\n\n")[0].splitlines())
     facts = {key.strip(): value.strip() for key, _, value in pairs}
     name = facts.get("model name") or platform.machine()
     # A virtual machine may give one name to several generations.
@@ -38,10 +24,3 @@ def processor_name() -> str:
         if {"cpu family", "model"} <= facts.keys()
         else name
     )
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

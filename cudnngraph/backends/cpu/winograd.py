@@ -16,7 +16,7 @@ from ...graph.steps import IDENTITY, ConvData, ConvFilter, ConvForward, ConvGrou
 from ..interface import Algorithm, Task
 from . import direct, weights
 from .cells import Packing
-from .machine import CACHE_LINE, Launches, Machine, address, count_items, indices, launch
+from .machine import CACHE_LINE, Launches, Machine, address, count_items, indices, kept_while_used, launch
 from .taps import SparseSum, sparse_sum
 
 POINTS, TAPS, SIDE = 36, 9, 4
@@ -83,7 +83,8 @@ class Branch:
     def workspace_bytes(self) -> int:
         return self._list_start + (1 + self.tiles) * np.dtype(np.int64).itemsize
 
-    @cached_property
+    @property
+    @kept_while_used
     def weight_positions(self) -> Array:
         """In (9, size), for each element of the weight."""
         offsets = self.problem.taps[self.problem.links[0].tap, 4:]

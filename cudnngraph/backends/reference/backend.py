@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...graph.operands import Slot
+from ...core.interrupts import interrupt_postponed
+from ...core.memory import SMALLER_DATA, require_room
+from ...graph.operands import Slot, operands
 from ...graph.steps import ConvPass
 from ..host import HostBackend
 from ..interface import Algorithm, Segment, Task
 from . import convolution, elementwise, normalising, sampling, training  # noqa: F401 (they fill KERNELS)
 from .frame import KERNELS, Frame
+
+WORKING_BYTES = 40  # for each element of a step's operands: a few temporaries in float64
 
 
 class ReferenceBackend(HostBackend):
@@ -24,8 +28,13 @@ class ReferenceBackend(HostBackend):
         return [Algorithm("numpy")]
 
     def compile(self, tasks: Sequence[Task]) -> Segment:
+        for task in tasks:
+            elements = sum(math.prod(each.dims) for each in operands(task.step))
+            require_room(f'the reference code of "{task.step.layer}"', WORKING_BYTES * elements, SMALLER_DATA)
+
         def run() -> None:
-            with np.errstate(all="ignore"):  # NaN and infinity pass quietly, as on the other back ends
+            # As on the other back ends, NaN and infinity pass quietly and a segment runs to its end.
+            with np.errstate(all="ignore"), interrupt_postponed():
                 for task in tasks:
                     KERNELS[type(task.step)](task.step, Frame(task))
 

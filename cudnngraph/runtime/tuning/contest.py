@@ -44,6 +44,11 @@ def _contest(backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[
             segment = trial.compile(algorithm, workspace)
             error, bound = trial.error(segment), trial.tolerance(algorithm)
             failure = None if error <= bound else f"wrong result: relative error {error:.1e}, above {bound:.0e}"
+        except OutOfMemoryError as problem:  # no fault of the algorithm's
+            if not survivors:
+                raise
+            dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected=str(problem)))
+            continue
         except Error as problem:
             failure = str(problem)
         if failure:

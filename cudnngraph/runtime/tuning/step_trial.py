@@ -8,10 +8,12 @@ from ...backends.interface import Algorithm, Backend, Memory, Segment, Task, Who
 from ...backends.planning import make_tasks, plan_memory
 from ...core import arrays
 from ...core.arrays import Array
+from ...core.memory import SMALLER_DATA, require_room
 from ...graph.operands import Dense, operands
 from .trial import TOLERANCES
 
 LAYER_BY_LAYER = Algorithm("layer by layer")
+TEMPORARIES = 3  # while an array is filled or compared
 
 
 class StepTrial:
@@ -25,6 +27,8 @@ class StepTrial:
         workspace = backend.allocate(max(each.workspace_bytes if each else 0 for each in whole.algorithms))
         arena = backend.allocate(plan.nbytes)
         self._plain = backend.compile(make_tasks(whole.steps, whole.algorithms, plan, self._memory, arena, workspace))
+        sizes = [each.nbytes for each in self._arrays.values()]
+        require_room("a trial", sum(sizes) + TEMPORARIES * max(sizes), SMALLER_DATA)
         self._run(self._plain)
         self._wanted = {name: self._read(name) for name in self._arrays}
 

@@ -11,6 +11,7 @@ from ...backends.interface import Algorithm, Backend, Memory, Segment, WholeStep
 from ...backends.reference import ReferenceBackend
 from ...core import arrays
 from ...core.arrays import Array
+from ...core.memory import SMALLER_DATA, require_room
 from ...graph.operands import Dense, Operand, Output, Slot, map_operands, operands
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from .bench import Bench
@@ -20,6 +21,7 @@ TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "tf32": 3e-3, "float16": 5e-3, 
 
 # The batch repeats this many samples, so the reference need compute only those to check all of it.
 DISTINCT_SAMPLES = 2
+TRIAL_BYTES = 32  # of host memory for each of their elements: data, right answers and their temporaries
 ACTIVE_SHARE = 0.25  # of a region convolution's pixels
 CLUMP = 13  # pixels along each axis that are active together, as in real masks
 
@@ -66,6 +68,10 @@ class Trial:
         batch = step.group.branches[0].batch
         distinct = min(batch, DISTINCT_SAMPLES)
         self._picks = random.permutation(batch) % distinct
+        elements = (
+            math.prod(each.dims[1:]) * (distinct if isinstance(each, Slot) else each.dims[0]) for each in operands(step)
+        )
+        require_room("a trial", TRIAL_BYTES * sum(elements), SMALLER_DATA)
         data = _random_inputs(step, distinct, random)
         self._wanted = _reference_results(step, np.bincount(self._picks), data)
         self._bench = Bench(backend, step)

@@ -9,11 +9,11 @@ from typing import Any
 
 from ...backends.interface import Algorithm, Backend, WholeStep
 from ...core import checks
-from ...core.errors import ArgumentError, DeviceError, OutOfMemoryError
+from ...core.errors import ArgumentError, DeviceError
 from ...core.flags import Direction, Flag, Math
 from ...core.progress import progress_bar
 from ...core.version import VERSION
-from ...core.wording import show_bytes, show_names
+from ...core.wording import show_bytes, show_names, show_value
 from ...graph.steps import ConvPass, Step
 from .cache import Cache
 from .contest import contest
@@ -39,9 +39,11 @@ def _check_pins(name: str, pins: Any) -> Pins:
     if pins is None:
         return {}
     if not isinstance(pins, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in pins):
-        raise ArgumentError(f"{name} must map (layer, direction) to an algorithm's name, not {pins!r}.")
+        raise ArgumentError(f"{name} must map (layer, direction) to an algorithm's name, not {show_value(pins)}.")
     return {
-        (layer, Direction.parse("a pin's direction", direction)): checks.text("a pin's algorithm", algorithm)
+        (checks.text("a pin's layer", layer), Direction.parse("a pin's direction", direction)): checks.text(
+            "a pin's algorithm", algorithm
+        )
         for (layer, direction), algorithm in pins.items()
     }
 
@@ -166,7 +168,7 @@ class Tuner:
             else:
                 try:
                     return self._decide(step, problem, measure=True)
-                except OutOfMemoryError:
+                except MemoryError:
                     self._notes.append(f"There was no memory to time {step.layer} {step.direction}.")
         return self._decide(step, problem, measure=False)
 
