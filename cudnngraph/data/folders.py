@@ -12,9 +12,7 @@ from ..core.errors import FileError, FormatError
 from ..core.wording import show_names
 from .image_files import FORMATS
 
-TARGET_WORDS = (
-    "masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|targets?|clean|manual"
-)
+TARGET_WORDS = "masks?|labels?|gt|ground[ _-]?truth|truth|seg|segmentations?|annotations?|targets?|clean|manual"
 IMAGE_WORDS = "images?|imgs?|inputs?|raw|noisy"
 
 

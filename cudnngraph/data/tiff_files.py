@@ -79,7 +79,10 @@ def _parts(tiff: Any) -> list[Any]:
     parts = list(tiff.pages)
     if tiff.is_imagej or tiff.is_ome or tiff.is_shaped:
         series = tiff.series
-        if all(each.kind != "generic" and all(page is not None for page in each.pages) for each in series):
+        # tifffile calls the pages of a plain stack channels, when it writes for ImageJ and is told no better.
+        mislabelled = series[0].axes == "CYX" and (tiff.imagej_metadata or {}).get("mode") == "grayscale"
+        whole = all(each.kind != "generic" and all(page is not None for page in each.pages) for each in series)
+        if whole and not (mislabelled and len(parts) > 1):
             parts = series
     return [part for part in parts if not (part.keyframe.is_reduced or part.keyframe.is_mask)] or parts
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from ...core.checks import Dims
 from ...core.errors import ShapeError
+from ...core.geometry import Window
 from ...core.wording import show_dims
 from ..operands import Slot
 from ..steps import Step
@@ -31,13 +32,32 @@ class ParameterSpec:
 
 @dataclass(frozen=True)
 class Reach:
-    """Along one axis: how many inputs one output sees, and how many inputs apart its neighbour lies."""
+    """Along one axis, output o reads `span` inputs from `o * stride - before` on.
 
-    size: float = 1
-    step: Fraction = Fraction(1)
+    If `transposed`, it is input o that goes into that many outputs.
+    """
+
+    span: int = 1
+    stride: int = 1
+    before: int = 0
+    transposed: bool = False
+
+    @property
+    def size(self) -> int:
+        """How many inputs one output sees."""
+        return math.ceil(self.span / self.stride) if self.transposed else self.span
+
+    @property
+    def step(self) -> Fraction:
+        """How many inputs apart two neighbouring outputs lie."""
+        return Fraction(1, self.stride) if self.transposed else Fraction(self.stride)
 
 
-EVERYTHING = Reach(math.inf)
+EVERYTHING = Reach(span=-1)
+
+
+def window_reach(window: Window, transposed: bool = False) -> tuple[Reach, ...]:
+    return tuple(Reach(*axis, transposed) for axis in zip(window.extent, window.stride, window.before, strict=True))
 
 
 @dataclass(frozen=True)
@@ -54,8 +74,8 @@ class Op:
     def parameters(self, x: Slot) -> dict[str, ParameterSpec]:
         return {}
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return (Reach(),) * (len(x.dims) - 2)
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return (Reach(),) * (len(inputs[0].dims) - 2)
 
     def check_training(self, x: Slot) -> None:
         """Refuse an input that serves for inference only."""

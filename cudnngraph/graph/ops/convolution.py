@@ -3,17 +3,16 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import ClassVar
 
 from ...core import checks
 from ...core.checks import Dims, Padding, PerAxis
 from ...core.errors import ArgumentError, ShapeError
 from ...core.flags import ConvMode, Math
-from ...core.geometry import Geometry, Window, extent, pad_pairs, slide, slide_back
+from ...core.geometry import Geometry, Window, pad_pairs, slide, slide_back
 from ...core.wording import show_dims
 from ..operands import Slot
-from .base import EVERYTHING, Op, ParameterSpec, Reach, require_same_size, spatial_size
+from .base import EVERYTHING, Op, ParameterSpec, Reach, require_same_size, spatial_size, window_reach
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +58,8 @@ class FullyConnected(Linear):
         batch, *sample = inputs[0].dims
         return Geometry(batch, math.prod(sample), self.channels, Window((), (), (), (), (), ()))
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return (EVERYTHING,) * (len(x.dims) - 2)
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return (EVERYTHING,) * (len(inputs[0].dims) - 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,12 +84,8 @@ class Sliding(Linear):
         )
         return kernel, stride, dilation
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        kernel, stride, dilation = self.sizes(x)
-        axes = zip(extent(kernel, dilation), stride, strict=True)
-        if self.transposed:
-            return tuple(Reach(math.ceil(span / step), Fraction(1, step)) for span, step in axes)
-        return tuple(Reach(span, Fraction(step)) for span, step in axes)
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return window_reach(self.geometry(inputs).window, self.transposed)
 
 
 @dataclass(frozen=True, kw_only=True)

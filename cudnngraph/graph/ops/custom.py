@@ -48,8 +48,8 @@ class Custom(Op):
             raise ShapeError(f"output_shape gave {shape}; it must keep the batch and have a channel axis.")
         return dims
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return (EVERYTHING,) * (len(x.dims) - 2)
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return (EVERYTHING,) * (len(inputs[0].dims) - 2)
 
     def forward(self, site: "Site") -> Steps:
         xs, y = self._staged_inputs(site), site.temporary("y", site.y.dims, self.layout)

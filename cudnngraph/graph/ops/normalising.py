@@ -30,8 +30,8 @@ class PerChannel(Op):
     def backward_rule(self, site: "Site", x: Slot, y: Slot, dy: Slot, dx: Slot | None) -> Steps:
         raise NotImplementedError
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return (EVERYTHING,) * (len(x.dims) - 2) if self.flattens else super().reach(x)
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return (EVERYTHING,) * (len(inputs[0].dims) - 2) if self.flattens else super().reach(inputs)
 
     def forward(self, site: "Site") -> Steps:
         x, y = self._view(site, "x", site.x), self._view(site, "y", site.y)

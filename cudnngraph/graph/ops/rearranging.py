@@ -103,8 +103,8 @@ class Reshape(Op):
             )
         return (x.dims[0], *self.sample)
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return (EVERYTHING,) * (len(x.dims) - 2)
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return (EVERYTHING,) * (len(inputs[0].dims) - 2)
 
     def forward(self, site: "Site") -> Steps:
         yield from site.reshape(site.x, site.y)

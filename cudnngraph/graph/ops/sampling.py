@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from ...core import checks
@@ -12,7 +11,7 @@ from ...core.flags import Flag, PoolingMode
 from ...core.geometry import pad_pairs, slide
 from .. import steps
 from ..operands import Slot
-from .base import EVERYTHING, Op, Reach, Steps, spatial_size
+from .base import EVERYTHING, Op, Reach, Steps, spatial_size, window_reach
 
 if TYPE_CHECKING:
     from ..site import Site
@@ -35,8 +34,8 @@ class GlobalPool(Op):
     def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:
         return inputs[0].dims[:2] + self.pooling(inputs[0]).window.output
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return (EVERYTHING,) * len(spatial_size(x))
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return (EVERYTHING,) * len(spatial_size(inputs[0]))
 
     def forward(self, site: "Site") -> Steps:
         yield steps.Pool(site.name, self.pooling(site.x), site.x, site.y)
@@ -73,9 +72,8 @@ class Pool(GlobalPool):
         after = tuple(after for _, after in pairs)
         return steps.Pooling(dataclasses.replace(window, output=output), after, self.mode, self.propagate_nan)
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        window = self.pooling(x).window
-        return tuple(Reach(span, Fraction(step)) for span, step in zip(window.kernel, window.stride, strict=True))
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return window_reach(self.pooling(inputs[0]).window)
 
 
 class UpsampleMode(Flag):
@@ -100,8 +98,11 @@ class Upsample(Op):
         x = inputs[0]
         return x.dims[:2] + tuple(n * factor for n, factor in zip(x.dims[2:], self._factors(x), strict=True))
 
-    def reach(self, x: Slot) -> tuple[Reach, ...]:
-        return tuple(Reach(2 if self.linear and f > 1 else 1, Fraction(1, f)) for f in self._factors(x))
+    def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
+        return tuple(
+            Reach(2 * f, f, f // 2, transposed=True) if self.linear and f > 1 else Reach(f, f, transposed=True)
+            for f in self._factors(inputs[0])
+        )
 
     def forward(self, site: "Site") -> Steps:
         yield steps.Upsample(site.name, site.x, site.y, self.linear)

@@ -1,0 +1,124 @@
+"""Prediction in overlapping tiles, for images too large to go through whole."""
+
+import bisect
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..backends.planning import arena_operands
+from ..core import checks
+from ..core.arrays import Array
+from ..core.checks import Dims
+from ..core.errors import UnsupportedError
+from ..core.flags import Layout
+from ..graph.lowering import Lowering
+from ..graph.operands import Operand, Slot
+from ..graph.tiling import Box, Tiling
+from ..runtime.feeder import Batch
+from . import batches
+from .loop import Learner
+
+CHANNEL_BLOCK = 8  # a back end may round an activation's channels up to this
+LEAST_TILE = 32
+
+
+def predict(learner: Learner, x: Any, tile: Any) -> list[Array]:
+    lowering, layout = learner.lowering, learner.lowering.graph.layout
+    side, inputs = checks.integer("tile", tile), batches.as_inputs(lowering, x)
+    learner.samples_at_once(inputs)  # refuses wrong shapes
+    samples, tiling = batches.Samples(lowering, Batch(inputs)), _tiling(lowering, [each.shape for each in inputs])
+    at_once = learner.samples_at_once(
+        [_window(layout, inputs, index, box) for index, box in enumerate(next(tiling.tiles(side)).windows)]
+    )
+    wholes: list[Array] = []
+    for start in range(0, samples.count, at_once):
+        which = slice(start, start + at_once)
+        for places, outputs in _run(learner, tiling, side, partial(_window, layout, samples.take(which).x)):
+            wholes = wholes or [
+                np.empty(layout.from_nchw((samples.count, *tiling.slots[name].dims[1:])), output.dtype)
+                for name, output in zip(lowering.graph.outputs, outputs, strict=True)
+            ]
+            for whole, place, output in zip(wholes, places, outputs, strict=True):
+                whole[_index(layout, place, which)] = output
+    return wholes
+
+
+def pieces(
+    learner: Learner, shapes: Sequence[Dims], tile: int | None, read: Callable[[int, Box], Array]
+) -> Iterator[tuple[tuple[Box, ...], list[Array]]]:
+    """One sample, a tile at a time, so that neither it nor its outputs need ever be whole as floats.
+
+    `shapes` are those of the whole inputs, as batches of one in the network's layout. `read(index, slices)` gives
+    such a batch for a window of one input. Each item has the spatial slices of each whole output, and what goes there.
+    Without `tile` there is one item, for any graph.
+    """
+    if tile is not None:
+        return _run(learner, _tiling(learner.lowering, shapes), checks.integer("tile", tile), read)
+
+    def whole(shape: Dims) -> Box:
+        return tuple(slice(0, size) for size in learner.lowering.graph.layout.to_nchw(shape)[2:])
+
+    outputs = learner.predict([read(index, whole(shape)) for index, shape in enumerate(shapes)])
+    return iter([(tuple(whole(output.shape) for output in outputs), outputs)])
+
+
+def automatic_tile(lowering: Lowering, shapes: Sequence[Dims], budget_bytes: int = 256 * 2**20) -> int | None:
+    """The largest tile whose inference fits in the budget. None if the whole sample fits, or cannot be tiled."""
+
+    def needed(dims: tuple[Dims, ...]) -> int:
+        return _inference_bytes(dataclasses.replace(lowering, input_dims=dims))
+
+    try:
+        tiling = _tiling(lowering, shapes)
+    except UnsupportedError:
+        return None
+    longest = max(tiling.slots[lowering.graph.outputs[0]].dims[2:])
+    if needed(tuple(tiling.slots[name].dims for name in lowering.graph.inputs)) <= budget_bytes:
+        return None
+    # Below the overlap, a smaller tile would cost much time and save little memory.
+    sides = range(max(tiling.overlap, LEAST_TILE), max(longest, tiling.overlap, LEAST_TILE) + 1, LEAST_TILE)
+    fitting = bisect.bisect_right(sides, budget_bytes, key=lambda side: needed(tiling.tile_dims(side)))
+    return sides[max(fitting - 1, 0)]
+
+
+def _tiling(lowering: Lowering, shapes: Sequence[Dims]) -> Tiling:
+    return Tiling(lowering.graph, [(1, *lowering.graph.layout.to_nchw(shape)[1:]) for shape in shapes])
+
+
+def _run(
+    learner: Learner, tiling: Tiling, side: int, read: Callable[[int, Box], Array]
+) -> Iterator[tuple[tuple[Box, ...], list[Array]]]:
+    layout = learner.lowering.graph.layout
+    for tile in tiling.tiles(side):
+        outputs = learner.predict([read(index, box) for index, box in enumerate(tile.windows)])
+        yield tile.places, [_window(layout, outputs, index, box) for index, box in enumerate(tile.kept)]
+
+
+def _index(layout: Layout, box: Box, samples: slice = slice(None)) -> Box:
+    nchw = (samples, slice(None), *box)
+    return tuple(nchw[axis] for axis in layout.axes(len(nchw)))
+
+
+def _window(layout: Layout, arrays: Sequence[Array], index: int, box: Box) -> Array:
+    return arrays[index][_index(layout, box)]
+
+
+def _inference_bytes(lowering: Lowering) -> int:
+    """An estimate for any back end: the most that lives at once, and the inputs and outputs as tensors and arrays."""
+
+    def nbytes(operand: Operand) -> int:
+        if not isinstance(operand, Slot):
+            return operand.nbytes
+        return -(-operand.channels // CHANNEL_BLOCK) * CHANNEL_BLOCK * operand.pixels * operand.dtype.itemsize
+
+    uses = [arena_operands([step]) for step in lowering.forward(training=False)]
+    last = {name: index for index, operands in enumerate(uses) for name in operands}
+    live: dict[str, Operand] = {}
+    peak = 0
+    for index, operands in enumerate(uses):
+        live = {name: operand for name, operand in live.items() if last[name] >= index} | operands
+        peak = max(peak, sum(map(nbytes, live.values())))
+    return peak + 2 * sum(edge.nbytes for role in ("x", "y") for edge in lowering.edges[role] if edge)

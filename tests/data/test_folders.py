@@ -1,0 +1,92 @@
+"""Finding images, and pairing them by name."""
+
+import pytest
+
+import cudnngraph as cg
+from cudnngraph.data.folders import find_images, pair
+from tests.data.files import saved
+
+
+def make(root, names):
+    return [saved(root / name, b"") for name in names]
+
+
+def names(root, paths):
+    return [path.relative_to(root).as_posix() for path in paths]
+
+
+def test_images_are_found_in_order_and_the_rest_is_listed(tmp_path):
+    images = ["a/z.TIFF", "b.JPG", "é.png"]
+    make(tmp_path, [*images[::-1], "Thumbs.db", "._b.png", ".cache/c.png", "a/notes.txt"])
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    listing = find_images(tmp_path)
+    assert names(tmp_path, listing.files) == images
+    assert names(tmp_path, listing.skipped) == ["._b.png", ".cache", "Thumbs.db", "a/loop", "a/notes.txt"]
+    assert find_images(tmp_path / "b.JPG").files == [tmp_path / "b.JPG"]
+
+
+def test_a_folder_without_images_is_named(tmp_path):
+    with pytest.raises(cg.FileError, match=r"cannot read .*missing.*Name a folder"):
+        find_images(tmp_path / "missing")
+    with pytest.raises(cg.FileError, match="is empty"):
+        find_images(tmp_path)
+    make(tmp_path, ["a.czi"])
+    with pytest.raises(cg.FileError, match=r"only a\.czi.*PNG, JPEG or TIFF"):
+        find_images(tmp_path)
+
+
+APART = {
+    "suffix": {"1.tif": "1.png", "10.tif": "10.png", "2.ome.tif": "2.png", "3.jpg": "3.jpg.png"},
+    "endings": {"a.tif": "a_mask.png", "a1.tif": "a1-label.png", "b.png": "b_GT.png", "c.png": "c.clean.png"},
+    "both marked": {"img_1.png": "mask_1.png", "a_noisy.png": "a_clean.png", "image7.png": "label7.png"},
+    "case and accents": {"Caf\u00e9.JPG": "cafe\u0301.png"},
+    "closest first": {"a.png": "a.png", "a.tif": "a.tif", "a_raw.png": "a_raw.tif"},
+    "subfolders": {"x/1.png": "X/1_mask.png", "y/1.png": "y/1_mask.png"},
+    "one is flat": {"x/1.png": "1.png", "y/2.png": "2_mask.png"},
+}
+TOGETHER = {
+    "endings": {"cell_01.tif": "cell_01_mask.png", "cell_02.png": "cell_02_mask.png"},
+    "suffix": {"cell_01.tif": "cell_01.png", "cell_02.jpg": "cell_02.png", "cell_03.tif": "cell_03_mask.tif"},
+    "role folders": {"a/images/1.png": "a/masks/1.png", "b/images/1.png": "b/masks/1.png"},
+    "role names": {"a/image.png": "a/mask.png", "b/image.png": "b/mask.png"},
+}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "images", "targets"),
+    [pytest.param(wanted, "i", "t", id=name) for name, wanted in APART.items()]
+    + [pytest.param(wanted, "i", "i", id=f"together, {name}") for name, wanted in TOGETHER.items()]
+    + [pytest.param({"1.png": "1.png"}, *roots, id=" ".join(roots)) for roots in [("i", "i/t"), ("t/i", "t")]],
+)
+def test_partners_are_found_by_name(tmp_path, wanted, images, targets):
+    pairs = zip(make(tmp_path / images, wanted), make(tmp_path / targets, wanted.values()), strict=True)
+    make(tmp_path / targets, ["0_mask.png"])  # would shift a pairing by position
+    assert pair(find_images(tmp_path / images), find_images(tmp_path / targets)) == sorted(pairs)
+
+
+def test_one_folder_may_go_by_two_names(tmp_path, monkeypatch):
+    _, mask = make(tmp_path, ["a.tif", "a_mask.png"])
+    monkeypatch.chdir(tmp_path)
+    assert [tuple(map(str, each)) for each in pair(find_images("."), find_images(tmp_path))] == [("a.tif", str(mask))]
+
+
+def test_two_single_files_are_a_pair(tmp_path):
+    files = make(tmp_path, ["volume.tif", "answers.tif"])
+    assert pair(*map(find_images, files)) == [tuple(files)]
+
+
+@pytest.mark.parametrize(
+    ("files", "targets", "message"),
+    [
+        ("i/1.tif i/2.tif t/1.png t/3.png", "t", r"no partner for \S*2\.tif\. "),
+        ("i/1.tif i/2.tif i/1_mask.png", "i", r"no partner for \S*2\.tif\. "),
+        ("i/x/1.png t/y/1.png", "t", r"no partner for \S*1\.png"),
+        ("i/1.tif t/1_mask.png t/1_gt.png", "t", r"1\.tif could go with .*1_gt\.png, .*1_mask\.png"),
+        ("i/1.tif i/1.jpg t/1.png", "t", r"1\.jpg, .*1\.tif could go with"),
+        ("i/1.png i/2.png", "i", "cannot be told from their targets"),
+    ],
+)
+def test_a_missing_or_ambiguous_partner_is_named(tmp_path, files, targets, message):
+    make(tmp_path, files.split())
+    with pytest.raises(cg.Error, match=message):
+        pair(find_images(tmp_path / "i"), find_images(tmp_path / targets))
