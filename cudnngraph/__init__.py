@@ -18,6 +18,8 @@ from .core.errors import (
 )
 from .core.flags import ActivationMode, BatchNormMode, ConvMode, DataType, Layout, Math, PoolingMode
 from .core.version import VERSION as __version__
+from .data.images import read_image, read_stack, write_image
+from .data.masks import read_mask
 from .graph.losses import CrossEntropy, Huber
 from .graph.optimizers import SGD, AdaGrad, Adam, RMSProp
 from .graph.schedules import Cosine, StepDecay, Warmup
@@ -30,11 +32,14 @@ from .modules import (
     OutputModule,
     VanillaModule,
     load,
+    load_darknet,
+    load_onnx,
 )
 from .runtime.handle import Handle
 from .runtime.tensor import Tensor
 from .runtime.weights import Parameter
 from .training.callbacks import Checkpoint, EarlyStopping
+from .training.log import CsvLog
 
 __all__ = [
     "SGD",
@@ -50,6 +55,7 @@ __all__ = [
     "ConvolutionDescriptor",
     "Cosine",
     "CrossEntropy",
+    "CsvLog",
     "DataType",
     "DecompressionModule",
     "DeviceError",
@@ -86,6 +92,12 @@ __all__ = [
     "draw_feature_maps",
     "draw_filters",
     "load",
+    "load_darknet",
+    "load_onnx",
+    "read_image",
+    "read_mask",
+    "read_stack",
     "rescale_filters",
     "swap_rgb",
+    "write_image",
 ]

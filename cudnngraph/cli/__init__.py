@@ -8,9 +8,17 @@ from collections.abc import Sequence
 
 from ..core.errors import Error
 from ..core.version import VERSION
-from . import doctor, summary, tune
+from . import doctor, evaluate, export, predict, summary, train, tune
 
-COMMANDS = {"doctor": doctor, "summary": summary, "tune": tune}
+COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "summary": summary,
+    "tune": tune,
+    "export": export,
+    "doctor": doctor,
+}
 
 FAILURE, INTERRUPTED = 1, 130
 
@@ -35,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="cudnngraph", description="Check a device, or inspect and tune a model.")
+    parser = argparse.ArgumentParser(prog="cudnngraph", description="Train a model on a folder of images, and use it.")
     parser.add_argument("--version", action="version", version=f"cudnngraph {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():

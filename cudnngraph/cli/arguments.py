@@ -1,11 +1,17 @@
 """Arguments that several commands take."""
 
 import argparse
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ..backends.registry import DEVICE_NAMES, is_device_name
 from ..core import checks
 from ..core.errors import ArgumentError
+
+Checked = TypeVar("Checked")
 
 
 def add_device(parser: "argparse._ActionsContainer") -> None:
@@ -17,8 +23,31 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def size(text: str) -> int:
+    return _checked(checks.byte_count, text)
+
+
+def positive(text: str) -> float:
+    return _checked(checks.positive, _number(text))
+
+
+def count(text: str) -> int:
+    return _checked(checks.integer, _number(text))
+
+
+def seed(text: str) -> int:
+    return _checked(partial(checks.integer, least=0, most=2**64 - 1), _number(text))
+
+
+def _number(text: str) -> float | str:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def _checked(check: Callable[[str, Any], Checked], value: Any) -> Checked:
     try:
-        return checks.byte_count("it", text)
+        return check("it", value)
     except ArgumentError as error:
         raise argparse.ArgumentTypeError(error) from None
 

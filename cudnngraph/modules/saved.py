@@ -25,6 +25,15 @@ def untuned(path: Path, device: str) -> Network:
         return from_record(model, device)
 
 
+def for_inference(path: Path, device: str) -> Network:
+    """Timing the passes of training, at the size of training, would do nothing for images of other sizes."""
+    network = untuned(path, device)
+    if not network._feeder.engine.state:
+        network.init_hidden_layers()
+    network.init_workspace(search="heuristic")
+    return network
+
+
 def tune_afresh(path: Path, device: str, limit: int | None) -> Report:
     network = untuned(path, device)
     if not network._feeder.engine.state:

@@ -1,0 +1,65 @@
+"""Score a model: PSNR and SSIM, IoU for each class, or accuracy."""
+
+import argparse
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from ..core.wording import table
+from ..tasks.evaluating import Record, evaluate
+from ..tasks.trained import open_trained
+from . import arguments
+
+COLUMNS = {"input_psnr": ("input PSNR", ".2f"), "psnr": ("PSNR", ".2f"), "ssim": ("SSIM", ".4f")}
+SHOWN_IMAGES = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    parser.add_argument("images", metavar="IMAGES", type=Path, help="images; for a classifier, as `train` takes them")
+    truth = parser.add_mutually_exclusive_group()
+    truth.add_argument("--targets", metavar="FOLDER", type=Path, help="the clean images, or the masks")
+    truth.add_argument("--sigma", metavar="S", type=arguments.positive, help="add this noise (default: as in training)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    arguments.add_device(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    record = evaluate(open_trained(options.model, options.device), options.images, options.targets, options.sigma)
+    print(json.dumps(_finite(record), indent=2) if options.json else _text(record))
+
+
+def _text(record: Record) -> str:
+    count = f"{record['images']:,} image{'s' * (record['images'] > 1)}"
+    if "iou" in record:
+        rows = [(name, "-" if math.isnan(share) else f"{share:.4f}") for name, share in record["iou"].items()]
+        text = table([("class", "IoU"), *rows, ("mean", f"{record['mean_iou']:.4f}")], "<>")
+        return f"{text}\n{record['accuracy']:.2%} of the pixels of {count} are right."
+    if "per_class" in record:
+        rows = [(name, f"{share:.2%}") for name, share in record["per_class"].items()]
+        return table([("class", "accuracy"), *rows, (f"all {count}", f"{record['accuracy']:.2%}")], "<>")
+    return _image_table(record, f"mean of {count}")
+
+
+def _image_table(record: Record, total: str) -> str:
+    columns = {key: column for key, column in COLUMNS.items() if key in record}
+
+    def row(name: str, figures: Record) -> list[str]:
+        return [name, *(format(figures[key], style) for key, (_, style) in columns.items())]
+
+    shown = record["per_image"] if record["images"] <= SHOWN_IMAGES else []
+    rows = [row(each["file"] + (f", page {each['page']}" if "page" in each else ""), each) for each in shown]
+    headings = ["image", *(heading for heading, _ in columns.values())]
+    noise = f" Noise of sigma {record['sigma']:g} was added." if record["sigma"] else ""
+    text = table([headings, *rows, row(total, record)], "<" + ">" * len(columns))
+    return f"{text}\nPSNR is in dB, for a range of {record['range']:.4g}.{noise}"
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,83 @@
+"""Which image each sample comes from, and which part of it: a function of the seed and the sample's number.
+
+So a run resumes with no saved generator, and each rank prepares only its share.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Array
+from .collection import Collection
+
+VALIDATION_SHARE = 0.05
+MOST_VALIDATION_IMAGES = 2000
+_SPLIT, _FILES, _WINDOW = range(3)  # streams of random numbers
+
+
+class Ticket(NamedTuple):
+    source: int
+    page: int
+    dice: int  # 62 random bits, for its crop, flips and noise
+
+
+def split(groups: Array, seed: int) -> tuple[Array, Array]:
+    """Indices for training and for validation. Every group keeps one to train on, so the second may be empty."""
+    order = np.random.default_rng([seed, _SPLIT]).permutation(len(groups))
+    spare = np.delete(order, np.unique(groups[order], return_index=True)[1])
+    held = spare[: np.clip(round(VALIDATION_SHARE * len(groups)), 1, MOST_VALIDATION_IMAGES)]
+    return np.setdiff1d(order, held), np.sort(held)
+
+
+class Sampler:
+    """An epoch draws on each of `images` as often as `counts` says, in random order.
+
+    Files that do not all fit in the collection's cache are taken in windows that do, so each is read once an epoch.
+    """
+
+    def __init__(self, collection: Collection, images: Array, counts: Array, seed: int) -> None:
+        self._sources, self._pages = collection.images[images].T
+        self._counts, self._seed = counts, seed
+        self._file_bytes = np.array([survey.nbytes for survey in collection.surveys])
+        self._window_bytes = collection.cache_bytes // (1 if self._file_bytes.sum() < collection.cache_bytes else 3)
+        self.image_count, self.epoch_size = len(images), int(counts.sum())
+
+    def tickets(self, start: int = 0) -> Iterator[Ticket]:
+        """Without end, from sample number `start`."""
+        first_epoch, skip = divmod(start, self.epoch_size)
+        for epoch in itertools.count(first_epoch):
+            for window, members in enumerate(self._windows(epoch)):
+                random = np.random.default_rng([self._seed, _WINDOW, epoch, window])
+                drawn = random.permutation(np.repeat(members, self._counts[members]))
+                rows = np.stack([self._sources[drawn], self._pages[drawn], random.integers(2**62, size=len(drawn))], 1)
+                yield from (Ticket(*row.tolist()) for row in rows[skip:])
+                skip = max(0, skip - len(rows))
+
+    def _windows(self, epoch: int) -> list[Array]:
+        order = np.random.default_rng([self._seed, _FILES, epoch]).permutation(len(self._file_bytes))
+        window_of_file = np.empty_like(order)
+        window_of_file[order] = np.cumsum(self._file_bytes[order]) // self._window_bytes
+        windows = window_of_file[self._sources]
+        members = np.argsort(windows, kind="stable")
+        return np.split(members, np.flatnonzero(np.diff(windows[members])) + 1)
+
+
+def random_crop(image: Array, side: int, dice: int) -> Array:
+    """A square from the last two axes, turned one of eight ways. A smaller image is mirrored to fill it."""
+    dice, turn = divmod(dice, 8)
+    for axis in (-2, -1):
+        # Some overshoot and are pushed back, or the borders would hardly ever be seen.
+        room, overshoot = max(image.shape[axis] - side, 0), side // 4
+        dice, place = divmod(dice, room + 2 * overshoot + 1)
+        start = min(max(place - overshoot, 0), room)
+        image = image[..., start : start + side, :] if axis == -2 else image[..., start : start + side]
+    image = at_least(image, side)[..., :: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
+    return image.swapaxes(-1, -2) if turn & 4 else image
+
+
+def at_least(image: Array, side: int) -> Array:
+    """Mirrored below and to the right, where it is smaller than that."""
+    lacking = [(0, max(side - size, 0)) for size in image.shape[-2:]]
+    return np.pad(image, [(0, 0)] * (image.ndim - 2) + lacking, "symmetric") if min(image.shape[-2:]) < side else image

@@ -1,0 +1,167 @@
+"""A class for every image."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..builder import Builder
+from ..core.arrays import Array
+from ..core.checks import Dims
+from ..core.errors import FormatError
+from ..core.wording import show_dims, show_names
+from ..data.ahead import map_ahead
+from ..data.channels import with_channels
+from ..data.collection import READERS, Collection, Contents, Source
+from ..data.idx import read_idx
+from ..data.images import to_float
+from ..data.sampling import Sampler, Ticket
+from ..modules import Network
+from ..runtime.feeder import Batch
+from . import networks, sources
+from .job import Job, Panels, Recipe
+from .pictures import viewable
+
+LONGEST_SIDE = 64  # larger images are shrunk to this
+MEASURED_FILES = 64  # for the usual size
+SHIFT = 1 / 14  # the most that a training image is moved, as a share of its side
+SHOWN_ROWS, SHOWN_COLUMNS = 4, 6
+
+
+class Labelled:
+    """A folder with a subfolder for each class, or with IDX files. Of those it takes `part`: "train" or "test"."""
+
+    def __init__(self, folder: Path, part: str) -> None:
+        self._folder, self._idx = folder, sources.idx_source(folder, part)
+        if self._idx:
+            self.sources = [self._idx]
+            self.classes = [str(label) for label in np.unique(self._idx_labels())]
+            return
+        self.sources = list(map(Source, sources.listed(folder).files))
+        for source in self.sources:
+            if len(source.path.relative_to(folder).parts) < 2:
+                raise FormatError(f"{source.path} has no class. Put each class's images in a subfolder of its name.")
+        self.classes = sorted({self._class_of(source) for source in self.sources})
+
+    def usual_size(self) -> Dims:
+        measured = self.sources[:: math.ceil(len(self.sources) / MEASURED_FILES)]
+        usual = np.median(list(map_ahead(lambda source: self._images(source).shape[2:], measured, READERS)), axis=0)
+        return tuple(max(1, round(size * min(1, LONGEST_SIDE / usual.max()))) for size in usual)
+
+    def collection(self, classes: Sequence[str], size: Dims, show: bool = True) -> Collection:
+        """With images of that size, and labels that count through `classes`."""
+        if unknown := [name for name in self.classes if name not in classes]:
+            raise FormatError(f'{self._folder} has the class "{unknown[0]}". The model knows: {show_names(classes)}.')
+        label_of = {name: label for label, name in enumerate(classes)}
+
+        def read(source: Source) -> Contents:
+            images = self._images(source)
+            names = map(str, self._idx_labels()) if self._idx else [self._class_of(source)] * len(images)
+            labels = np.array([label_of[name] for name in names], np.int32)
+            if len(labels) != len(images):
+                raise FormatError(f"{source.path} has {len(images)} images, but {source.partner} {len(labels)} labels.")
+            return Contents(resized(images, size), labels)
+
+        return Collection(self.sources, read, show)
+
+    def _images(self, source: Source) -> Array:
+        return (sources.read_idx_images if self._idx else sources.read_images)(source).images
+
+    def _class_of(self, source: Source) -> str:
+        return source.path.relative_to(self._folder).parts[0]
+
+    def _idx_labels(self) -> Array:
+        assert self._idx and self._idx.partner
+        labels = read_idx(self._idx.partner)
+        if labels.ndim != 1 or labels.dtype.kind not in "iu":
+            raise FormatError(f"{self._idx.partner} is {show_dims(labels.shape)} {labels.dtype}, not a list of labels.")
+        return labels
+
+
+def resized(pages: Array, size: Dims) -> Array:
+    """Stretched to that height and width, in the same type."""
+    from PIL import Image
+
+    if pages.shape[2:] == size:
+        return pages
+    planes = (Image.fromarray(plane.astype(np.float32)) for page in pages for plane in page)
+    values = np.array([plane.resize((size[1], size[0]), Image.Resampling.BILINEAR) for plane in planes])
+    return (values if pages.dtype.kind == "f" else np.rint(values)).astype(pages.dtype).reshape(*pages.shape[:2], *size)
+
+
+class Classify(Job):
+    name = "classify"
+    metric = "accuracy"
+    validation_samples = 2000
+    recipes = (
+        Recipe(0, 0, (16, 32, 64), (1, 1, 2), rate=5e-3, batch=64),
+        Recipe(2, 5_000, (32, 64, 128), (1, 2, 2), rate=3e-3, batch=64, l2=2e-5),
+    )
+
+    def __init__(self, folder: Path, show: bool) -> None:
+        data = Labelled(folder, "train")
+        if len(data.classes) < 2:
+            raise FormatError(f'{folder} has only the class "{data.classes[0]}". Give the folder that holds them all.')
+        self._classes, self._size = data.classes, data.usual_size()
+        super().__init__(data.collection(self._classes, self._size, show))
+
+    def facts(self) -> dict[str, Any]:
+        return {"range": self.collection.levels.full_range, "classes": self._classes}
+
+    def describe(self) -> str:
+        return f"Classifying into {len(self._classes)} classes ({show_names(self._classes)})"
+
+    def sample_size(self, recipe: Recipe) -> Dims:
+        return self._size
+
+    def network(self, b: Builder, dims: Dims, recipe: Recipe) -> Network:
+        x = b.input(dims, name="image")
+        if max(self._size) > LONGEST_SIDE // 2:  # one more halving, so that the last stage sees the whole image
+            recipe = dataclasses.replace(recipe, widths=(16, *recipe.widths), depths=(1, *recipe.depths))
+        h = networks.standardised(b, x, self.collection.levels)
+        y = networks.classifier(b, h, recipe.widths, recipe.depths, len(self._classes))
+        return Network(x, y, loss="cross_entropy")
+
+    def batch(self, tickets: Sequence[Ticket], size: Dims, training: bool) -> Batch:
+        """Training images are shifted but never flipped: that would turn a b into a d."""
+        x, labels = np.empty((len(tickets), self.collection.channels, *size), np.float32), []
+        for image, (source, page, _) in zip(x, tickets, strict=True):
+            images, targets = self.collection[source]
+            assert targets is not None
+            image[...] = with_channels(to_float(images[page]), len(image))
+            labels.append(targets[page])
+        return Batch([_shifted(x, tickets) if training else x], [np.array(labels, np.int32)])
+
+    def tally(self, batch: Batch, y: Array) -> Array:
+        return np.array([np.sum(y.argmax(axis=1) == batch.target[0]), len(y)])
+
+    def score(self, tally: Array) -> float:
+        return float(tally[0] / tally[1])
+
+    def panels(self, network: Network, sampler: Sampler) -> Panels:
+        tickets = list(itertools.islice(sampler.tickets(), min(SHOWN_ROWS * SHOWN_COLUMNS, sampler.epoch_size)))
+        batch = self.batch(tickets, self._size, training=False)
+        assert batch.target[0] is not None
+        cells = []
+        for image, guess, label in zip(batch.x[0], network.predict(batch.x[0]).argmax(1), batch.target[0], strict=True):
+            caption = self._classes[guess] + ("" if guess == label else f"\n(wrong: it is {self._classes[label]})")
+            cells.append((caption, viewable(image, self.collection.levels)))
+        return [cells[start : start + SHOWN_COLUMNS] for start in range(0, len(cells), SHOWN_COLUMNS)]
+
+    def _groups(self) -> Array:
+        labels = (self.collection[index].targets for index in range(len(self.collection.sources)))
+        return np.concatenate([each for each in labels if each is not None])
+
+
+def _shifted(x: Array, tickets: Sequence[Ticket]) -> Array:
+    """Each image moved a little, with its edge repeated."""
+    down, across = (round(SHIFT * size) for size in x.shape[2:])
+    padded = np.pad(x, ((0, 0), (0, 0), (down, down), (across, across)), "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, x.shape[2:], (2, 3))
+    rest, top = np.divmod(np.array([ticket.dice for ticket in tickets], np.int64), 2 * down + 1)
+    moved: Array = windows[np.arange(len(x)), :, top, rest % (2 * across + 1)]
+    return moved

@@ -1,0 +1,91 @@
+"""The ready-made networks. Each takes images as `read_image` gives them."""
+
+from collections.abc import Sequence
+
+from ..builder import Builder, Value
+from ..builder.filters import rescale_filters
+from ..data.levels import Levels
+from ..modules import CompressionModule, DecompressionModule, Module, NeutralModule, OutputModule
+
+LEAST_SIDE = 16  # of an image, for four halvings
+
+
+class Residual(Module):
+    """x + convolution(parallel dilated convolutions of x). It starts near the identity, and needs no batch norm."""
+
+    def __init__(self, b: Builder, width: int, name: str) -> None:
+        super().__init__(b, name)
+        self.look = NeutralModule(b, [width // 2, width // 2], name="look")
+        self.mix = OutputModule(b, width, 3, padding=1, name="mix")
+        self.add = b.add()
+
+    def call(self, x: Value) -> Value:
+        y: Value = self.add(x, self.mix(self.look(x)))
+        rescale_filters(self.mix.conv, 0.1)
+        return y
+
+
+def standardised(b: Builder, x: Value, levels: Levels) -> Value:
+    y: Value = b.scale((1 / levels.spread).tolist(), (-levels.mean / levels.spread).tolist(), name="standardised")(x)
+    return y
+
+
+def unstandardised(b: Builder, x: Value, levels: Levels) -> Value:
+    y: Value = b.scale(levels.spread.tolist(), levels.mean.tolist(), name="restored")(x)
+    return y
+
+
+def unet(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], channels: int) -> Value:
+    """`widths` and `depths` give each level's channels and residual blocks on each way, from full size down."""
+    h = NeutralModule(b, [widths[0] // 2] * 2, name="stem")(x)
+    skips = []
+    for level, width in enumerate(widths[1:]):
+        skips.append(_residuals(b, h, depths[level], f"encode{level}"))
+        h = CompressionModule(b, [width], kernel=4 if level == 0 else 2, name=f"down{level}")(skips[-1])
+    h = _residuals(b, h, depths[-1], "middle")
+    for level, skip in reversed(list(enumerate(skips))):
+        h = DecompressionModule(b, [widths[level]], kernel=2, name=f"up{level}")(h, like=skip)
+        h = _residuals(b, b.add()(h, skip), depths[level], f"decode{level}")
+    return _head(b, h, channels)
+
+
+def autoencoder(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], code_channels: int) -> Value:
+    """All passes through the value "code", which is halved once for each width."""
+    h, sizes = x, []
+    for level, (width, depth) in enumerate(zip(widths, depths, strict=True)):
+        sizes.append(h)
+        h = CompressionModule(b, [width // 2] * 2, kernel=4, name=f"down{level}")(h)
+        h = _residuals(b, h, depth, f"encode{level}")
+    h = OutputModule(b, code_channels, 3, padding=1, name="code")(h)
+    h = NeutralModule(b, [widths[-1] // 2] * 2, name="expand")(h)
+    for level, size in reversed(list(enumerate(sizes))):
+        h = _residuals(b, h, depths[level], f"decode{level}")
+        width = widths[level - 1] if level else 16
+        h = DecompressionModule(b, [width // 2] * 2, kernel=4, name=f"up{level}")(h, like=size)
+    return _head(b, h, x.shape[1])
+
+
+def classifier(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], classes: int) -> Value:
+    """Each width is a stage, at half the size of the one before."""
+    h = x
+    for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
+        for index in range(depth):
+            h = NeutralModule(b, [width // 2] * 2, name=f"stage{stage}_{index}")(h)
+            if index == depth - 1 and stage < len(widths) - 1:
+                h = b.pool(2, mode="max", ceil_mode=True)(h)
+            h = b.batch_norm()(h)
+    y: Value = b.dense(classes, name="logits")(b.dropout(0.1)(b.global_pool()(h)))
+    return y
+
+
+def _residuals(b: Builder, h: Value, count: int, name: str) -> Value:
+    for index in range(count):
+        h = Residual(b, h.shape[1], f"{name}_{index}")(h)
+    return h
+
+
+def _head(b: Builder, h: Value, channels: int) -> Value:
+    head = OutputModule(b, channels, 3, padding=1, name="head")
+    y: Value = head(h)
+    rescale_filters(head.conv, 0.01)  # it learns faster from saying next to nothing
+    return y

@@ -1,0 +1,73 @@
+"""The two pictures of a run folder: its curves, and a sheet of results."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..data.channels import colour_channels
+from ..data.collection import Collection
+from ..data.levels import Levels
+from .job import Panels
+from .networks import LEAST_SIDE
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SHOWN_CROPS, SHOWN_SIDE = 3, 256
+SHEET_INCHES, DOTS_AN_INCH = 9.0, 100
+METRIC_TITLES = {"psnr": "PSNR (dB)", "iou": "Mean IoU", "accuracy": "Accuracy"}
+
+
+def shown_side(collection: Collection) -> int:
+    return int(np.clip(np.median(collection.sizes.min(axis=1)), LEAST_SIDE, SHOWN_SIDE))
+
+
+def viewable(image: Array, levels: Levels) -> Array:
+    """Grey or RGB, from 0 to 1. Black and white are four deviations from the mean at most, so dim data shows."""
+    shown = slice(min(colour_channels(len(image)), 3))
+    mean, reach = levels.mean[shown], 4 * levels.spread[shown]
+    low, high = max(levels.low, (mean - reach).min()), min(levels.high, (mean + reach).max())
+    stretched: Array = np.clip((image[shown] - low) / (high - low or 1), 0, 1)
+    return stretched
+
+
+def curves(history: Mapping[str, Sequence[float]], metric: str) -> bytes:
+    figure = _figure(SHEET_INCHES, 3.6)
+    losses, scores = figure.subplots(1, 2)
+    losses.plot(history["step"], history["loss"], ".-", label="training")
+    losses.plot(history["step"], history["val_loss"], ".-", label="validation")
+    losses.set(title="Loss", xlabel="step", yscale="log" if min(history["loss"]) > 0 else "linear")
+    losses.legend()
+    scores.plot(history["step"], history[f"val_{metric}"], ".-", color="C1")
+    scores.set(title=f"{METRIC_TITLES[metric]} on validation images", xlabel="step")
+    for axes in (losses, scores):
+        axes.grid(which="both", alpha=0.3)
+    return _png(figure)
+
+
+def sheet(panels: Panels) -> bytes:
+    rows, columns = len(panels), max(map(len, panels))
+    inches = SHEET_INCHES / max(columns, 3)
+    figure = _figure(columns * inches, rows * (inches + 0.4))
+    for row, cells in enumerate(panels):
+        for column, (caption, pixels) in enumerate(cells):
+            axes = figure.add_subplot(rows, columns, row * columns + column + 1)
+            axes.imshow(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0), interpolation="nearest")
+            axes.set_title(caption, fontsize=10, parse_math=False)
+            axes.set(xticks=[], yticks=[])
+    return _png(figure)
+
+
+def _figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure  # without pyplot, which would look for a screen
+
+    return Figure((width, height), DOTS_AN_INCH, layout="constrained")
+
+
+def _png(figure: "Figure") -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()

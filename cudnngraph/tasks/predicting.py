@@ -1,0 +1,89 @@
+"""From image files to result files."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..core.errors import ArgumentError, FileError
+from ..core.files import write_atomically
+from ..core.progress import progress_bar
+from ..data.images import read_pages, write_pages
+from . import sources
+from .trained import Classifier, Restorer, Segmenter
+
+CLASSES_FILE = "predictions.csv"
+TIFF_SUFFIXES = (".tif", ".tiff")
+
+
+def write_images(model: Restorer | Segmenter, inputs: Sequence[Path], folder: Path) -> list[Path]:
+    """A result for each image, under its name and in its subfolder."""
+    outputs = {path: folder / _result_name(model, name) for path, name in _named_files(inputs)}
+    _require_harmless(outputs)
+    with progress_bar("predicting", len(outputs)) as advance:
+        for path, output in outputs.items():
+            pages = read_pages(path)
+            model.check(path, pages)
+            _make_folder(output.parent)
+            if isinstance(model, Segmenter):
+                model.coding.write(output, model.label(pages))
+            else:  # the last of a TIFF's channels is often one more stain
+                write_pages(output, model.restore(pages, keep_alpha=path.suffix.lower() not in TIFF_SUFFIXES))
+            advance(path.name)
+    return list(outputs.values())
+
+
+def write_classes(model: Classifier, inputs: Sequence[Path], folder: Path) -> list[tuple[str, ...]]:
+    """One table for all the images. Gives its rows."""
+    rows: list[tuple[str, ...]] = [("file", "page", "class", "probability")]
+    paths = list(dict(_named_files(inputs)))
+    _make_folder(folder)
+    with progress_bar("predicting", len(paths)) as advance:
+        for path in paths:
+            pages = read_pages(path)
+            model.check(path, pages)
+            for page, shares in enumerate(model.probabilities(pages)):
+                rows.append((str(path), str(page), model.classes[shares.argmax()], f"{shares.max():.4f}"))
+            advance(path.name)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    write_atomically(folder / CLASSES_FILE, text.getvalue().encode(errors="surrogateescape"))
+    return rows
+
+
+def _named_files(inputs: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
+    for given in inputs:
+        for path in sources.listed(given).files:
+            yield path, path.relative_to(given) if given.is_dir() else Path(path.name)
+
+
+def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
+    exact = name.suffix.lower() in (".png", *TIFF_SUFFIXES)
+    return name.with_suffix(".png") if isinstance(model, Segmenter) and not exact else name  # JPEG would blur a mask
+
+
+def _require_harmless(outputs: dict[Path, Path]) -> None:
+    inputs = {_identity(path): path for path in outputs}
+    writers: dict[str, Path] = {}
+    for path, output in outputs.items():
+        if replaced := os.path.exists(output) and inputs.get(_identity(output)):  # noqa: PTH110 (this never raises)
+            raise ArgumentError(f"the result for {path} would replace the input {replaced}. Choose another --out.")
+        if (other := writers.setdefault(str(output), path)) != path:
+            raise ArgumentError(f"{other} and {path} would both be written to {output}. Predict them one at a time.")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The same under any link or letter case."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}.") from error
+    return status.st_dev, status.st_ino
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder {folder}: {error.strerror}. Choose another --out.") from error

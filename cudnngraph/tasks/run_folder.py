@@ -1,0 +1,82 @@
+"""The files of a training run. See docs/formats.md."""
+
+import dataclasses
+import fcntl
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core import checks
+from ..core.errors import ArgumentError, Error, FileError, FormatError, StateError
+from ..modules.saved import MODEL_FILE
+from ..training.log import read_log
+from .budget import Budget
+
+LOG_FILE, CURVES_FILE, SAMPLES_FILE = "log.csv", "curves.png", "samples.png"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `--resume` needs beside the network. It is kept in the model file, so the two cannot part."""
+
+    budget: Budget
+    batch: int
+    rate: float
+    data: int  # a checksum
+    seconds: float = 0.0  # spent; kept only where time is the budget, so that other runs repeat byte for byte
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, entry: Any) -> "Plan":
+        try:
+            plan = cls(**{**entry, "budget": Budget(**entry["budget"])})
+            checks.fields(plan, batch=checks.integer, rate=checks.positive, seconds=checks.non_negative)
+        except (Error, TypeError, KeyError) as error:
+            raise FormatError(f"its record of the run is damaged ({error}). Train anew.") from error
+        return plan
+
+
+def check_usable(folder: Path, resume: bool) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise FileError(f"{folder} is a file. Give --out a folder.")
+    if resume and not folder.is_dir():
+        raise ArgumentError(f"there is no run to resume in {folder}. Check the path, or leave out --resume.")
+    taken = [name for name in (MODEL_FILE, LOG_FILE, CURVES_FILE, SAMPLES_FILE) if os.path.lexists(folder / name)]
+    if taken and not (resume and MODEL_FILE in taken):
+        resuming = "Pass --resume to go on with it, or choose" if MODEL_FILE in taken else "Choose"
+        raise ArgumentError(f"{folder} already has a run ({taken[0]}). {resuming} another --out.")
+
+
+@contextmanager
+def claimed(folder: Path, resume: bool) -> Iterator[None]:
+    """The folder, made if need be, for this process alone. The system lets go of it if the process is killed."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise FileError(f"cannot make {folder}: {error.strerror}. Choose another --out.") from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StateError(f"another process is training in {folder}. Stop it, or choose another --out.") from None
+        except OSError:
+            pass  # some cluster file systems have no locks
+        check_usable(folder, resume)  # again, since reading the images took a while
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def history_until(folder: Path, columns: Sequence[str], step: int) -> Mapping[str, list[float]]:
+    """The log is written before the model, so a killed run may have left a row too many."""
+    if not (folder / LOG_FILE).exists():
+        return {name: [] for name in columns}
+    history = read_log(folder / LOG_FILE, columns)
+    rows = sum(logged <= step for logged in history["step"])
+    return {name: values[:rows] for name, values in history.items()}

@@ -1,0 +1,64 @@
+"""PSNR, SSIM and IoU."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+
+BAND_PIXELS = 2**20  # large images are scored in bands, since float64 copies of them would not fit
+SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
+
+
+def psnr_of(mean_square: float, full_range: float) -> float:
+    return 10 * math.log10(full_range**2 / mean_square) if mean_square else math.inf
+
+
+def psnr(image: Array, clean: Array, full_range: float) -> float:
+    squares = sum(np.square(image[rows] - clean[rows], dtype=np.float64).sum() for rows in _bands(clean))
+    return psnr_of(float(squares) / clean.size, full_range)
+
+
+def ssim(image: Array, clean: Array, full_range: float) -> float:
+    """Of Wang et al. (2004), over (channels, height, width). The window shrinks to fit a tiny image."""
+    size = min(SSIM_WINDOW, *clean.shape[-2:])
+    window = np.exp(-0.5 * ((np.arange(size) - (size - 1) / 2) / SSIM_SIGMA) ** 2)
+
+    def local_mean(values: Array) -> Array:
+        for axis in (-2, -1):
+            values = np.lib.stride_tricks.sliding_window_view(values, size, axis) @ (window / window.sum())
+        return values
+
+    total = count = 0.0
+    for rows in _bands(clean, overlap=size - 1):
+        a, b = (each[rows].astype(np.float64) / full_range for each in (image, clean))
+        mean_a, mean_b = local_mean(a), local_mean(b)
+        product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
+        brightness = (2 * product + 0.01**2) / (squares + 0.01**2)
+        structure = (2 * (local_mean(a * b) - product) + 0.03**2) / (local_mean(a * a + b * b) - squares + 0.03**2)
+        total, count = total + np.sum(brightness * structure), count + structure.size
+    return float(total / count)
+
+
+def confusion(labels: Array, guesses: Array, classes: int) -> Array:
+    """(classes, classes): how often each label met each guess."""
+    counts = np.zeros(classes**2, np.int64)
+    for rows in _bands(labels):
+        counts += np.bincount((labels[rows].astype(np.int64) * classes + guesses[rows]).ravel(), minlength=classes**2)
+    return counts.reshape(classes, classes)
+
+
+def iou(counts: Array) -> Array:
+    """Of each class of a confusion matrix: NaN for one that was neither there nor guessed."""
+    hits = np.diag(counts)
+    with np.errstate(invalid="ignore"):
+        shares: Array = hits / (counts.sum(axis=0) + counts.sum(axis=1) - hits)
+    return shares
+
+
+def _bands(image: Array, overlap: int = 0) -> Iterator[Any]:
+    height = image.shape[-2]
+    rows = max(SSIM_WINDOW, BAND_PIXELS * height // image.size)
+    return (np.s_[..., top : top + rows + overlap, :] for top in range(0, height - overlap, rows))

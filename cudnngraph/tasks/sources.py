@@ -1,0 +1,54 @@
+"""From the paths that a user gives to the files of a task."""
+
+import os
+import warnings
+from pathlib import Path
+
+from ..core.arrays import Array
+from ..core.errors import FormatError, ShapeError
+from ..core.wording import show_dims, show_names
+from ..data import folders
+from ..data.collection import Contents, Source
+from ..data.idx import find_idx, read_idx
+from ..data.images import read_pages
+
+
+def listed(path: Path) -> folders.Listing:
+    listing = folders.find_images(path)
+    if listing.skipped:
+        names = show_names((os.path.relpath(each, path) for each in listing.skipped), most=5)
+        warnings.warn(f"skipped {len(listing.skipped)} in {path}, as hidden or not images: {names}", stacklevel=1)
+    return listing
+
+
+def paired(images: Path, targets: Path) -> list[Source]:
+    return [Source(*pair) for pair in folders.pair(listed(images), listed(targets))]
+
+
+def idx_source(path: Path, part: str) -> Source | None:
+    """The images and labels of the "train" or "test" part, if `path` is a folder of IDX files."""
+    parts = find_idx(path) if path.is_dir() else {}
+    if parts and part not in parts:
+        raise FormatError(f"{path} has IDX files, but none for the {part} set. Add its images and labels.")
+    return Source(*parts[part]) if parts else None
+
+
+def read_idx_images(source: Source) -> Contents:
+    images = read_idx(source.path)
+    if images.ndim not in (3, 4) or not images.size:
+        raise FormatError(f"{source.path} is {show_dims(images.shape)}, and not images: (count, height, width).")
+    return Contents(images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2))
+
+
+def read_images(source: Source) -> Contents:
+    """An image file, with its clean version if it has one."""
+    images = read_pages(source.path)
+    return with_targets(source, images, read_pages(source.partner)) if source.partner else Contents(images)
+
+
+def with_targets(source: Source, images: Array, targets: Array) -> Contents:
+    sizes = [(len(array), *array.shape[-2:]) for array in (images, targets)]
+    if sizes[0] != sizes[1]:
+        ours, theirs = (f"{w}x{h}" + (f" with {pages} pages" if pages > 1 else "") for pages, h, w in sizes)
+        raise ShapeError(f"{source.path} is {ours}, but {source.partner} is {theirs}. Give them the same size.")
+    return Contents(images, targets)

@@ -1,0 +1,44 @@
+"""A training history as a CSV file."""
+
+import csv
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.errors import FileError, FormatError
+from ..core.files import as_path, write_atomically
+
+
+@dataclass(frozen=True)
+class CsvLog:
+    """A callback for `fit`: it writes the history to `path` after every epoch, with a row for each."""
+
+    path: str | os.PathLike[str]
+
+    def __post_init__(self) -> None:
+        if not os.path.isdir(as_path(self.path).parent):  # noqa: PTH112 (this never raises)
+            raise FileError(f"cannot write the log {self.path}: its folder does not exist.")
+
+    def __call__(self, network: object, history: Mapping[str, Sequence[float]]) -> None:
+        write_log(as_path(self.path), {"epoch": range(1, len(history["loss"]) + 1), **history})
+
+
+def write_log(path: Path, history: Mapping[str, Sequence[float]]) -> None:
+    text = io.StringIO()
+    rows = ([f"{value:.9g}" for value in row] for row in zip(*history.values(), strict=True))
+    csv.writer(text, lineterminator="\n").writerows([list(history), *rows])
+    write_atomically(path, text.getvalue().encode(), durable=False)
+
+
+def read_log(path: Path, names: Sequence[str]) -> dict[str, list[float]]:
+    """Those columns. The file may have been through a spreadsheet."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file, skipinitialspace=True) if any(row.values())]
+        return {name: [float(row[name]) for row in rows] for name in names}
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}.") from error
+    except (csv.Error, KeyError, TypeError, ValueError) as error:
+        raise FormatError(f"{path} is not a log with the columns {', '.join(names)}. Move it away.") from error
