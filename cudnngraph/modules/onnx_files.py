@@ -1,0 +1,36 @@
+"""A Network to and from ONNX."""
+
+import dataclasses
+import os
+from typing import Any
+
+from ..core.errors import blaming
+from ..core.extras import import_extra
+from ..core.files import as_path
+from ..runtime.handle import Handle
+from .network import Network, parse_losses
+from .storage import _record, from_record
+
+
+def export_onnx(network: Network, path: str | os.PathLike[str]) -> None:
+    import_extra("onnx", "onnx", "Exporting to ONNX")
+    from ..formats.onnx import writer
+
+    writer.write(as_path(path), _record(network))
+
+
+def load_onnx(path: str | os.PathLike[str], handle: Handle | str = "auto", *, loss: Any = None) -> Network:
+    """The network in an ONNX file, ready to predict or to be trained further.
+
+    Free axes are planned as they were if `export_onnx` wrote the file, and otherwise for 8 images of 64 pixels a side,
+    or another size that the graph takes. `resize` changes that.
+
+    Args:
+        loss: As for `Network`.
+    """
+    import_extra("onnx", "onnx", "Loading ONNX")
+    from ..formats.onnx import reader
+
+    model = reader.read(as_path(path))
+    with blaming(os.fsdecode(path)):
+        return from_record(dataclasses.replace(model, losses=parse_losses(loss, len(model.graph.outputs))), handle)
