@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ..core.arrays import Array
+from ..core.arrays import Array, real_array
+from ..core.borrowed import Borrowed
 from ..core.errors import UnsupportedError
 from ..core.flags import DataType, Direction
 from ..graph.operands import Operand, Slot
@@ -82,6 +83,7 @@ class Backend(ABC):
     description: str  # for people: hardware and library versions
     fingerprint: str  # all that could change which algorithm is best, or what its name means
     dtypes: frozenset[DataType]
+    gpu: int | None = None  # the CUDA device that its memory is on; None for the host
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
@@ -104,6 +106,24 @@ class Backend(ABC):
     def host_view(self, memory: Memory) -> Array:
         """The bytes themselves, where the host can address them."""
         raise UnsupportedError(f"memory on {self.device} cannot be shared with the host. Use numpy() for a copy.")
+
+    def source(self, name: str, value: Any) -> Array | Borrowed:
+        """A caller's array, ready to be read: on the host, or left on a GPU for `write_borrowed`.
+
+        Called without the lock, since the array may be a Tensor of another handle.
+        """
+        return real_array(name, value)
+
+    def write_borrowed(self, memory: Memory, dtype: DataType, source: Borrowed) -> bool:
+        """As `write`, converting to `dtype`. False if that has to go by way of the host."""
+        return False
+
+    def precede(self, stream: int) -> None:  # noqa: B027
+        """Have another library's CUDA stream wait for the work so far."""
+
+    def cuda_stream(self) -> tuple[int, object]:
+        """The stream that work goes on, as CUDA numbers it, and an object that keeps it open."""
+        raise UnsupportedError(f"{self.device} has no CUDA stream.")
 
     @abstractmethod
     def slot_bytes(self, slot: Slot) -> int: ...

@@ -1,27 +1,75 @@
 """Conversion between what callers pass and the dense bytes that a device holds."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import ArgumentError
+from . import dlpack
+from .borrowed import Borrowed
+from .checks import Dims
+from .errors import ArgumentError, Error, blaming
 from .flags import DataType
 
 Array: TypeAlias = NDArray[Any]
 
+# Each takes a name and a value, and gives a copy on the host if the value is on its kind of device.
+DEVICE_READERS: list[Callable[[str, Any], Array | None]] = []
+
+_LIBRARY_ERRORS = (ValueError, TypeError, RuntimeError, BufferError)  # with which others refuse a conversion
+
 
 def real_array(name: str, value: Any) -> Array:
-    """`value` as an array of real numbers, without a copy where it already is one."""
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ArgumentError(f"{name} must be an array or evenly nested lists of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise ArgumentError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
-    if array.size == 0:
-        raise ArgumentError(f"{name} is empty: its shape is {array.shape}.")
+    """`value` as real numbers on the host, without a copy where it already is such an array."""
+    array = value if type(value) is np.ndarray else _on_host(name, value)
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # ml_dtypes' addition to NumPy, as JAX gives
+        array = array.astype(np.float32)
+    require_real(name, array.dtype, array.shape)
     return array
+
+
+def require_real(name: str, dtype: np.dtype[Any], shape: Dims) -> None:
+    if dtype.kind not in "biuf":
+        remedy = " Give the real and imaginary parts as channels." * (dtype.kind == "c")
+        raise ArgumentError(f"{name} must hold real numbers, but its dtype is {dtype}.{remedy}")
+    if 0 in shape:
+        raise ArgumentError(f"{name} is empty: its shape is {shape}.")
+
+
+def detached(value: Any) -> Any:
+    """PyTorch shares no tensor that needs a gradient, and would leave a pending negation out."""
+    return value.detach().resolve_neg() if hasattr(value, "resolve_neg") else value
+
+
+def values_of(borrowed: Borrowed) -> Array:
+    """Of an array on the host. bfloat16 comes as float32."""
+    return decode(borrowed.view(), DataType.BFLOAT16) if borrowed.bfloat16 else borrowed.view()
+
+
+@contextmanager
+def converting(name: str) -> Iterator[None]:
+    """Make another library's refusal ours."""
+    try:
+        with blaming(name):
+            yield
+    except Error:
+        raise
+    except _LIBRARY_ERRORS as error:
+        raise ArgumentError(f"{name} must be an array or evenly nested lists of numbers: {error}") from None
+
+
+def _on_host(name: str, value: Any) -> Array:
+    with converting(name):
+        value = detached(value)
+        if hasattr(value, "__array__"):
+            with suppress(TypeError):  # how libraries refuse an array on a GPU, or a dtype that NumPy lacks
+                return np.asarray(value)
+        for read in DEVICE_READERS:
+            if (copy := read(name, value)) is not None:
+                return copy
+        return values_of(dlpack.borrow(value)) if hasattr(value, "__dlpack__") else np.asarray(value)
 
 
 def encode(name: str, array: Array, dtype: DataType) -> Array:

@@ -5,14 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.cuda import borrowing  # noqa: F401 (it lets any device read an array that is on a GPU)
 from ..backends.interface import Memory, aligned
-from ..core import arrays
+from ..core import arrays, checks, dlpack
 from ..core.arrays import Array
+from ..core.borrowed import Borrowed, dense_strides
 from ..core.checks import Dims
 from ..core.descriptors import TensorDescriptor
-from ..core.errors import ArgumentError, ShapeError
+from ..core.dlpack import ExchangeError
+from ..core.errors import ArgumentError, ShapeError, UnsupportedError
 from ..core.flags import DataType
 from .handle import Handle, require_dtype, using
+
+# DLPack's numbers for streams, beside their addresses.
+NO_STREAM, LEGACY_STREAM = -1, 1
+
+
+class NoCudaInterface(UnsupportedError, AttributeError):
+    """Consumers ask with `hasattr`, and then try another way."""
 
 
 class Tensor:
@@ -28,6 +38,7 @@ class Tensor:
         self._descriptor = descriptor
         self._check_values: Callable[[Array], None] | None = None
         self._writes = 0
+        self._shown_stream: object = None
 
     @property
     def descriptor(self) -> TensorDescriptor:
@@ -49,15 +60,18 @@ class Tensor:
             return arrays.decode(backend.read(self._memory), self._descriptor.dtype).reshape(self.shape)
 
     def copy_from(self, array: Any) -> None:
-        """Take the values of an array of the same shape and any real dtype."""
-        values = arrays.real_array("the array", array)
-        if values.shape != self.shape:
-            raise ShapeError(f"the tensor has shape {self.shape}, but the array has {values.shape}. Reshape it.")
-        encoded = arrays.encode("the array", values, self._descriptor.dtype)
-        if self._check_values:
-            self._check_values(values)
+        """Take the values of an array of the same shape and any real dtype, on the host or on a GPU."""
+        source, dtype = self._handle._backend.source("the array", array), self._descriptor.dtype
+        if source.shape != self.shape:
+            raise ShapeError(f"the tensor has shape {self.shape}, but the array has {source.shape}. Reshape it.")
         with using(self._handle) as backend:
-            backend.write(self._memory, encoded)
+            may_stay = not self._check_values  # values are checked on the host
+            if not (may_stay and isinstance(source, Borrowed) and backend.write_borrowed(self._memory, dtype, source)):
+                values = arrays.real_array("the array", source)
+                encoded = arrays.encode("the array", values, dtype)
+                if self._check_values:
+                    self._check_values(values)
+                backend.write(self._memory, encoded)
         self._writes += 1
 
     def fill(self, value: float) -> None:
@@ -77,19 +91,59 @@ class Tensor:
             raise ArgumentError("a Tensor becomes an array by a copy. To share its memory, use numpy.from_dlpack.")
         return np.asarray(self.numpy(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._host_view().__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A capsule that keeps the memory alive. On a GPU, `stream` waits for the work so far; the host does not."""
+        here, host = self.__dlpack_device__(), dlpack.device(None)
+        there = here if dl_device is None else tuple(dl_device)
+        if there != here and (there != host or copy is False):
+            raise ExchangeError(
+                f"a Tensor on {self._handle.device} is shared there or copied to the host, "
+                f"but dl_device={dl_device} and copy={copy} were asked for."
+            )
+        if stream == 0 or (there == host and stream not in (None, NO_STREAM)):
+            raise ExchangeError(f"stream={stream} cannot be used. Give None, or on a GPU 1, 2 or a stream's address.")
+        with using(self._handle) as backend:
+            if there != here:
+                raw = backend.read(self._memory)
+                return dlpack.lend(self._at(Memory(raw.ctypes.data, raw.nbytes, raw), None), max_version, copied=True)
+            memory = self._memory
+            if copy:
+                duplicate = Tensor(self._handle, self._descriptor)
+                duplicate.copy_from(self)
+                memory = duplicate._memory
+            if stream != NO_STREAM:
+                backend.precede(LEGACY_STREAM if stream is None else checks.integer("stream", stream, 1, 2**64 - 1))
+            return dlpack.lend(self._at(memory, backend.gpu), max_version, copied=bool(copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._host_view().__dlpack_device__()
+        return dlpack.device(self._handle._backend.gpu)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Version 3. It names the handle's stream, and also waits for it, since older consumers do not."""
+        if self._handle._backend.gpu is None or self._descriptor.dtype is DataType.BFLOAT16:
+            raise NoCudaInterface(f"the CUDA array interface cannot describe {self!r}. Use DLPack.")
+        with using(self._handle) as backend:
+            backend.synchronize()
+            stream, self._shown_stream = backend.cuda_stream()  # it must last as long as the array, even past close()
+            return self._at(self._memory, backend.gpu).interface | {"stream": stream}
 
     def __repr__(self) -> str:
         descriptor = self._descriptor
         return f"Tensor({self.shape}, {descriptor.dtype}, {descriptor.layout}, on {self._handle.device})"
 
-    def _host_view(self) -> Array:
-        with using(self._handle) as backend:
-            return backend.host_view(self._memory).view(self._descriptor.dtype.storage).reshape(self.shape)
+    def _at(self, memory: Memory, gpu: int | None) -> Borrowed:
+        """An array like this one, in that memory."""
+        dtype = self._descriptor.dtype
+        strides = dense_strides(self.shape, dtype.storage)
+        return Borrowed(memory.address, self.shape, strides, dtype.storage, dtype is DataType.BFLOAT16, gpu, memory)
 
 
 def flat_tensors(handle: Handle, descriptors: Mapping[str, TensorDescriptor]) -> dict[str, Tensor]:

@@ -31,6 +31,7 @@ Streams
     An event that is polled has been reached if a graph was launched after it (see `keeps_up`).
     Pinned memory is read when the copy runs. Pageable memory is read at the call, and a copy into it
     synchronises. Freeing does not synchronise, and spoils pinned memory at once.
+    The default streams take only events and waits, and wait for no other stream by themselves.
     A capture stays on one stream: forks are not simulated. Whatever its mode, the caller may not allocate,
     free or wait in it; only a relaxed one survives cuDNN's first use.
 

@@ -80,6 +80,7 @@ class Driver:
         self.memory = Memory()
         self._objects: dict[int, Resource] = {}
         self._streams: list[Stream] = []
+        self._default_streams: dict[tuple[int, int], Stream] = {}  # by device and number
         self._primary: dict[int, object] = {}
         self._retained: Counter[int] = Counter()
         self._thread = _ThreadState()
@@ -114,6 +115,16 @@ class Driver:
         resource, device = self.lookup(handle, kind), self.current_device()
         require(resource.device == device, f"{resource.label} is of device {resource.device}, not {device}")
         return resource
+
+    def any_stream(self, handle: object) -> Stream:
+        """For calls that only order work, where another library may name a default stream."""
+        key = self.current_device(), int(handle or 0)
+        if key[1] not in (1, 2):
+            return self.local(handle, Stream)
+        if key not in self._default_streams:
+            self._default_streams[key] = Stream("a default stream", key[0])
+            self._streams.append(self._default_streams[key])
+        return self._default_streams[key]
 
     def destroy(self, handle: object, kind: type) -> None:
         self.lookup(handle, kind).alive = False
@@ -259,6 +270,14 @@ class Driver:
         self.current_device()
         self._free(address, None)
 
+    @entry_point
+    def cuPointerGetAttribute(self, attribute, address):
+        require(attribute.name == "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL", f"{attribute.name} is not simulated")
+        allocation = self.memory.containing(int(address))
+        if not (allocation and allocation.alive):
+            raise _Failure("INVALID_VALUE")
+        return allocation.device or 0
+
     def _free(self, address: int, device: int | None) -> int:
         self.forbid_in_capture()
         allocation = self.memory.claim("the pointer", address, 0, device)
@@ -347,13 +366,13 @@ class Driver:
 
     @entry_point
     def cuStreamSynchronize(self, stream):
-        stream = self.local(stream, Stream)
+        stream = self.any_stream(stream)
         self.forbid_in_capture(stream)
         self.synchronize([stream.end])
 
     @entry_point
     def cuStreamWaitEvent(self, stream, event, flags):
-        stream, event = self.local(stream, Stream), self.lookup(event, Event)
+        stream, event = self.any_stream(stream), self.lookup(event, Event)
         if stream.capture or event.capture:
             require(stream.capture is event.capture, "the wait crosses the boundary of a capture")
         elif event.mark:
@@ -370,7 +389,7 @@ class Driver:
 
     @entry_point
     def cuEventRecord(self, event, stream):
-        event, stream = self.local(event, Event), self.local(stream, Stream)
+        event, stream = self.local(event, Event), self.any_stream(stream)
         event.mark, event.capture = stream.end, stream.capture
 
     @entry_point

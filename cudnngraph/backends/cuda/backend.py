@@ -2,14 +2,17 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.borrowed import Borrowed
 from ...core.errors import OutOfMemoryError
 from ...core.flags import DataType
 from ...core.wording import show_bytes
 from ..interface import Memory, Segment, Task
+from . import borrowing
 from .compiler import Kernels
 from .nvidia import loading
 from .nvidia.cudnn import Handle
@@ -30,7 +33,7 @@ class CudaBackend(Planner):
         self._uploader, self._downloader = Uploader(self._stream), Downloader(self._stream)
         gpu = self._context.device
         libraries = ", ".join(map(version, (loading.cudnn(), loading.driver(), loading.nvrtc())))
-        self.device = f"cuda:{index}"
+        self.gpu, self.device = index, f"cuda:{index}"
         self.description = f"{gpu.name}, {libraries}"
         self.fingerprint = f"{self.description}, sm_{gpu.sm}, {gpu.multiprocessors} multiprocessors"
 
@@ -62,6 +65,19 @@ class CudaBackend(Planner):
         self._stream.download(array, memory.address)
         self._stream.synchronize()
         return array
+
+    def source(self, name: str, value: Any) -> Array | Borrowed:
+        on_gpu = None if isinstance(value, np.ndarray) else borrowing.borrow(name, value)
+        return on_gpu or super().source(name, value)
+
+    def write_borrowed(self, memory: Memory, dtype: DataType, source: Borrowed) -> bool:
+        return borrowing.copy_on_device(self._stream, self._kernels, memory, dtype, source)
+
+    def precede(self, stream: int) -> None:
+        self._stream.precede(stream)
+
+    def cuda_stream(self) -> tuple[int, object]:
+        return int(self._stream.raw), self._stream
 
     def compile(self, tasks: Sequence[Task]) -> Segment:
         return Assembler(self, self._stream, self._kernels).assemble(tasks)

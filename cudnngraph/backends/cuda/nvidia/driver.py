@@ -65,6 +65,13 @@ def device_info(ordinal: int) -> DeviceInfo:
     )
 
 
+def device_of(address: int) -> int:
+    """The GPU that some memory is on."""
+    api = loading.driver().api
+    ordinal = api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_call(api, "cuPointerGetAttribute", ordinal, address))
+
+
 class Context:
     """A device's primary context, the one that cuDNN and other libraries in the process use too."""
 
@@ -85,6 +92,10 @@ class Context:
 
     def synchronize(self) -> None:
         self.call("cuCtxSynchronize")
+
+    def synchronize_stream(self, stream: int) -> None:
+        """Wait for another library's stream. 1 and 2 are the legacy and the per-thread default streams."""
+        self.call("cuStreamSynchronize", self.api.CUstream(stream))
 
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes."""
@@ -183,6 +194,12 @@ class Stream:
     def wait(self, event: Event) -> None:
         """Hold later work on this stream until the event's latest record is reached."""
         self.context.call("cuStreamWaitEvent", self.raw, event.raw, 0)
+
+    def precede(self, stream: int) -> None:
+        """Hold later work on another library's stream until the work so far on this one is done."""
+        event = Event(self.context)
+        self.record(event)
+        self.context.call("cuStreamWaitEvent", self.context.api.CUstream(stream), event.raw, 0)
 
     def upload(self, destination: int, source: NDArray[Any]) -> None:
         """Copy to the device. A pinned `source` is read later, so leave it alone until then."""
