@@ -1,6 +1,6 @@
 """From a graph at one set of sizes to lists of steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -70,6 +70,11 @@ class Lowering:
                 names.update(self._parameter_names(node))
         learned = (name for name, spec in self.parameters.items() if not spec.is_statistic)
         return [name for name in learned if name in names and name not in self.frozen]
+
+    @property
+    def scored(self) -> list[int]:
+        """The outputs that have a loss."""
+        return [index for index, loss in enumerate(self.losses) if loss]
 
     @property
     def loss_scale(self) -> Dense | None:
@@ -170,7 +175,24 @@ class Lowering:
                 program.append(steps.Host(loss.name, function, (y, target, total), outputs))
         return program
 
-    def backward(self, wanted_inputs: Sequence[bool], parameters: bool = True) -> list[Step]:
+    def gradients(
+        self, wanted_inputs: Sequence[bool], weighted: Sequence[bool], shares: Callable[..., Array] | None = None
+    ) -> list[Step]:
+        """Forward, loss and backward. `shares` turns the losses' sums of weights into factors for their gradients."""
+        program = self.forward(training=True) + self.loss(gradients=True, weighted=weighted)
+        factors: dict[int, Dense] = {}
+        if shares:
+            for index in self.scored:
+                dy = self.edge("dy", index)
+                factors[index] = Dense(f"share:{index}:dense", dy.dims[1:2], dy.dtype, temporary=True)
+            results, outputs = tuple(map(self.loss_result, factors)), tuple(factors.values())
+            program.append(steps.Host("shares", partial(_run_shares, shares, outputs), results, outputs))
+        return program + self.backward(wanted_inputs, factors=factors)
+
+    def backward(
+        self, wanted_inputs: Sequence[bool], parameters: bool = True, factors: Mapping[int, Dense] | None = None
+    ) -> list[Step]:
+        """`factors` multiply some outputs' dy, per channel."""
         tape = self._gradient_tape(wanted_inputs, parameters)
         gradients: dict[str, Slot] = {}
         program: list[Step] = []
@@ -186,6 +208,9 @@ class Lowering:
             if name in tape.needs_gradient:
                 dy = Slot(f"{name}:dy{index}:gradient", self.slots[name].dims, self.graph.dtype)
                 program.append(steps.Load(name, self.edge("dy", index), dy, self.scalars.forward[0], self.loss_scale))
+                if factors and index in factors:  # one slope on both sides is a product, with a factor read at run time
+                    whole, dy = dy, replace(dy, name=f"{name}:scaled{index}:gradient")
+                    program.append(steps.Threshold(name, steps.Slopes(factors[index], factors[index], None), whole, dy))
                 accumulate(name, dy)
         for node in reversed(self.nodes):
             if node.name in gradients:
@@ -226,6 +251,11 @@ class Lowering:
 
 def _differentiable_inputs(node: Node) -> list[str]:
     return [name for index, name in enumerate(node.data_inputs) if node.op.differentiable(index)]
+
+
+def _run_shares(shares: Callable[..., Array], factors: Sequence[Dense], *results: Array) -> list[Array]:
+    found = shares([weight for _, weight in results])
+    return [np.full(factor.shape, share) for factor, share in zip(factors, found, strict=True)]
 
 
 def _run_custom_loss(

@@ -8,6 +8,7 @@ from typing import Any
 from ..builder import Builder, Layer, Value
 from ..builder.tracing import replay, trace
 from ..core import checks
+from ..core.arrays import Array
 from ..core.errors import ArgumentError, Error, blaming
 from ..core.wording import show_names
 from ..graph.graph import Graph
@@ -23,7 +24,8 @@ from ..runtime.profile import Profile, profile
 from ..runtime.tensor import Tensor
 from ..runtime.tuning.report import Report
 from ..runtime.tuning.tuner import Settings
-from ..training import batches, loop
+from ..training import batches, loop, tiled
+from ..training.ranks import Ranks
 from .summary import summary
 
 Values = Value | Sequence[Value]
@@ -102,6 +104,7 @@ class Network(Lifecycle):
         metrics: Sequence[Any] = (),
         validation: Any = None,
         callbacks: Sequence[Callable[..., Any]] = (),
+        communicator: Any = None,
     ) -> dict[str, list[float]]:
         """Train on arrays, or on an iterable of `train_step`'s arguments. Returns each epoch's figures by name.
 
@@ -112,21 +115,27 @@ class Network(Lifecycle):
             metrics: "accuracy", "psnr", or functions of (y, target).
             validation: (x, target), or an iterable of batches. Its figures are named `val_loss` and so on.
             callbacks: Each is called as `callback(network, history)` after an epoch, and returns True to stop.
+            communicator: An mpi4py one. Every rank passes the same data and trains on its share of each batch,
+                from rank 0's weights. Rank 0 alone prints and runs callbacks. An error on any rank ends the job.
         """
-        with blaming(self._title):
+        ranks = Ranks(communicator)
+        with ranks.failing_together(), blaming(self._title):
             options = loop.Options(epochs, steps_per_epoch, augment, metrics, validation, callbacks)
-            source = batches.source(self._lowering, x, target, batch, shuffle, self._position)
-            return loop.fit(self, self._ready_feeder, source, options)
+            source = batches.source(self._lowering, x, target, batch, shuffle, self._position, ranks)
+            return loop.fit(self, self._ready_feeder, source, options, ranks)
 
     def evaluate(self, x: Any, target: Any = None, *, metrics: Sequence[Any] = ()) -> dict[str, float]:
         """The loss and metrics in inference mode, on arrays or an iterable of batches."""
         with blaming(self._title):
             return loop.evaluate(self._ready_feeder(), x, target, metrics)
 
-    def predict(self, x: Any) -> Any:
-        """The outputs as NumPy arrays, for any number of samples and, where the graph allows, any size."""
+    def predict(self, x: Any, *, tile: int | None = None) -> Any:
+        """The outputs as NumPy arrays, for any number of samples and, where the graph allows, any size.
+
+        With `tile`, large images go in overlapping tiles, and a part with about that side is kept from each.
+        """
         with self._fed() as feeder:
-            outputs = loop.predict(feeder, x)
+            outputs = loop.predict(feeder, x) if tile is None else tiled.predict(feeder, x, tile)
         return outputs if self._listed_outputs else outputs[0]
 
     def freeze(self, *prefixes: str) -> None:
@@ -198,6 +207,27 @@ class Network(Lifecycle):
 
         with self._engine():
             save(self, path)
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the network, in inference mode, as ONNX with a free batch and, where the graph allows, size."""
+        from .onnx_files import export_onnx
+
+        with self._engine():
+            export_onnx(self, path)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the parameters and running statistics by name, as PyTorch lays them out."""
+        from .state_dict import state_dict
+
+        with self._engine():
+            return state_dict(self)
+
+    def load_state_dict(self, arrays: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Set parameters and running statistics from arrays or tensors. Without `strict`, some may be left out."""
+        from .state_dict import load_state_dict
+
+        with self._engine():
+            load_state_dict(self, arrays, strict)
 
     def __repr__(self) -> str:
         graph = self._lowering.graph

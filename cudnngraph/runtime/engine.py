@@ -3,12 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..backends.interface import Backend, Memory
 from ..backends.planning import MemoryPlan, plan_kept, plan_memory
+from ..core.arrays import Array
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import OutOfMemoryError, StateError
 from ..core.wording import show_bytes, show_dims
@@ -22,12 +24,14 @@ from .executor import Executor, Program, Source
 from .handle import require_dtype
 from .optimizer_state import OptimizerState
 from .ports import Ports
+from .reduction import Peers, Reduction, loss_shares
 from .tensor import Tensor
 from .tuning.report import Report
 from .tuning.tuner import Pins, Settings, Tuner
 from .weights import Weights
 
 NO_FORWARD = "backward() needs forward() first."
+DRAWS_PER_RANK = 2**40  # each rank counts its forward passes from a start of its own, for masks of its own
 
 
 class Engine:
@@ -44,6 +48,7 @@ class Engine:
         self.saved_choices: Pins = {}
         self.draws = 0  # forward passes in training mode so far
         self._executor: Executor | None = None
+        self._reduction: Reduction | None = None
         self._missing_activations: str | None = NO_FORWARD
         self._gradient_writes = 0  # as the last update found them
         self._updates = weights.updates.copy()  # as the last forward found them
@@ -162,7 +167,7 @@ class Engine:
         if self._count_gradient_writes() == self._gradient_writes:
             raise StateError("update() needs backward() first: there are no new gradients.")
         program = self._program("update", lowering, ports, lambda: state.update_step(lowering, guard=None), keep=True)
-        state.send_rate()
+        state.send_rate(state.coming_rate())
         program.run()
         self._count_update(state)
 
@@ -174,21 +179,52 @@ class Engine:
             lowering,
             ports,
             lambda: [
-                *lowering.forward(training=True),
-                *lowering.loss(gradients=True, weighted=weighted),
-                *lowering.backward(ports.wanted_gradients(lowering)),
+                *lowering.gradients(ports.wanted_gradients(lowering), weighted),
                 *state.update_step(lowering, guard=lowering.loss_result()),
             ],
+            trains=bool(lowering.trained),
         )
 
     def step(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...]) -> None:
         lowering.check_training()
         self._overwrite_activations("train_step()")
         state, program = self._require_state("train_step()"), self.step_program(lowering, ports, weighted)
-        state.send_rate()
+        state.send_rate(state.coming_rate())
         self._count_draw()
         program.run()
         self._count_update(state)
+
+    def start_share(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...], peers: Peers) -> None:
+        """A step as far as its gradients, on this rank's share of the batch."""
+        lowering.check_training()
+        shares = partial(loss_shares, peers) if len(lowering.scored) > 1 else None
+        program = self._program(
+            ("share", weighted, peers),
+            lowering,
+            ports,
+            lambda: lowering.gradients(ports.wanted_gradients(lowering), weighted, shares),
+            trains=bool(lowering.trained),
+        )
+        self._count_draw(peers.rank)
+        program.run()
+
+    def start_empty_share(self, peers: Peers) -> None:
+        self._count_draw(peers.rank)
+        if len(self.lowering.scored) > 1:
+            loss_shares(peers, [0] * len(self.lowering.scored))
+
+    def finish_share(self, ports: Ports, peers: Peers, own_ledger: Memory | None, samples: int) -> Array:
+        """Join the ranks' gradients, and update at rank 0's rate. Gives the whole batch's ledger."""
+        lowering, state = self.lowering, self._require_state("training")
+        self._overwrite_activations("training")
+        if not self._reduction or self._reduction.lowering is not lowering:
+            self._reduction = Reduction(self.backend, self.weights, lowering)
+        ledger, rate = self._reduction.run(peers, own_ledger, samples, 0 if peers.rank else state.coming_rate())
+        ports.ledger(lowering).copy_from(ledger)
+        state.send_rate(rate)
+        self._program("finish", lowering, ports, lambda: state.update_step(lowering, lowering.loss_result())).run()
+        self._count_update(state)
+        return ledger
 
     def infer(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] | None = None) -> None:
         """Forward with no dropout or batch statistics. With `weighted`, the loss too."""
@@ -207,11 +243,11 @@ class Engine:
         ports: Ports,
         steps: Callable[[], Sequence[Step]],
         keep: bool = False,
+        trains: bool = False,
     ) -> Program:
         def source() -> Source:
-            return Source(
-                steps(), self._owned_memory() | ports.memory(lowering), self._kept() if keep else MemoryPlan()
-            )
+            bound = self._owned_memory() | ports.memory(lowering)
+            return Source(steps(), bound, self._kept() if keep else MemoryPlan(), trains)
 
         return self.require_workspace("running").program((ports, ports.key(), kind, lowering), source)
 
@@ -249,10 +285,10 @@ class Engine:
         if not self._missing_activations:
             self._missing_activations = f"{call} has overwritten what backward() reads. Call forward() again."
 
-    def _count_draw(self) -> None:
+    def _count_draw(self, rank: int = 0) -> None:
         self.draws += 1
         if self._draws:
-            self._draws.copy_from(np.array([self.draws]))
+            self._draws.copy_from(np.array([self.draws + rank * DRAWS_PER_RANK]))
 
     def _count_update(self, state: OptimizerState) -> None:
         state.steps += 1

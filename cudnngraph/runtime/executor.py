@@ -20,6 +20,7 @@ class Source:
     steps: Sequence[Step]
     bound: Mapping[str, Memory]  # the operands outside the arena
     kept: MemoryPlan = field(default_factory=MemoryPlan)
+    trains: bool = False  # forward, loss and backward, so that the tuner's schedule may serve
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Executor:
         plan = plan_memory(self._backend, source.steps, source.kept)
         whole = self._tuner.whole([step for step in source.steps if not isinstance(step, Update)])
         algorithms = [*whole.algorithms, *[None] * (len(source.steps) - len(whole.steps))]
-        schedule = self._tuner.schedule(whole) if len(whole.steps) < len(source.steps) else None
+        schedule = self._tuner.schedule(whole) if source.trains else None
         workspace_bytes = max((each.workspace_bytes for each in (*algorithms, schedule) if each), default=0)
         self.reserve(plan.nbytes, workspace_bytes, source.kept.nbytes)
         tasks = run = make_tasks(source.steps, algorithms, plan, source.bound, self._arena, self._workspace)

@@ -21,12 +21,14 @@ from .executor import Program
 from .handle import using
 from .ports import Ports
 from .probe import first_not_finite
+from .reduction import Peers
 from .tensor import Tensor
 from .tuning.report import Report
 from .tuning.tuner import Settings
 
 MAX_OTHER_SHAPES = 4
 OWNED_ROLES = ("x", "dx", "y", "dy", "target")
+NO_CULPRIT = "the loss itself"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Batch:
     x: Sequence[Array]
     target: Sequence[Array | None] = ()
     weight: Sequence[Array | None] = ()
+
+    @property
+    def has_samples(self) -> bool:
+        """Only a rank's share of a batch may have none."""
+        return self.x[0].size > 0
 
 
 class StepLoss:
@@ -105,11 +112,23 @@ class Feeder:
     def train(self, batch: Batch) -> StepLoss:
         self._require_loss("training")
         with using(self._ports.handle):
-            lowering, ports = self._training_plan(self.input_dims(batch.x))
-            for role in ("y", "dy"):
-                ports.own(lowering, role)
-            self.engine.step(lowering, ports, self._copy_in(lowering, ports, batch))
+            lowering, ports, weighted = self._load_for_training(batch)
+            self.engine.step(lowering, ports, weighted)
             return self._loss(lowering, ports)
+
+    def train_share(self, batch: Batch, peers: Peers) -> StepLoss:
+        """One step on a batch of which this is one rank's share, perhaps empty. The loss is the whole batch's."""
+        self._require_loss("training")
+        with using(self._ports.handle):
+            own_ledger, samples = None, 0
+            if batch.has_samples:
+                lowering, ports, weighted = self._load_for_training(batch)
+                self.engine.start_share(lowering, ports, weighted, peers)
+                own_ledger, samples = ports.ledger(lowering)._memory, lowering.input_dims[0][0]
+            else:
+                self.engine.start_empty_share(peers)
+            ledger = self.engine.finish_share(self._ports, peers, own_ledger, samples)
+            return StepLoss(lambda: ledger, self.lowering.graph.dtype.master)
 
     def training_program(self, batch: Batch) -> Program:
         """The program that `train` runs on this batch, after one such run."""
@@ -143,7 +162,7 @@ class Feeder:
         for name, target in zip(self.lowering.graph.outputs, batch.target, strict=True):
             if target is not None and not np.isfinite(target).all() and all(np.isfinite(x).all() for x in batch.x):
                 return f'the target for "{name}"'
-        return first_not_finite(self.engine, self.input_dims(batch.x), batch.x) or "the loss itself"
+        return first_not_finite(self.engine, self.input_dims(batch.x), batch.x) or NO_CULPRIT
 
     def samples_at_once(self, x: Sequence[Array]) -> int:
         """For inference: the planned batch, or fewer if the images are larger than planned."""
@@ -170,6 +189,12 @@ class Feeder:
         if len({dims[0] for dims in found}) > 1:
             raise ShapeError(f"the inputs have {[dims[0] for dims in found]} samples. Give each the same number.")
         return tuple(found)
+
+    def _load_for_training(self, batch: Batch) -> tuple[Lowering, Ports, tuple[bool, ...]]:
+        lowering, ports = self._training_plan(self.input_dims(batch.x))
+        for role in ("y", "dy"):
+            ports.own(lowering, role)
+        return lowering, ports, self._copy_in(lowering, ports, batch)
 
     def _training_plan(self, dims: tuple[Dims, ...]) -> tuple[Lowering, Ports]:
         lowering = self.lowering

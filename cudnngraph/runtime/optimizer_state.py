@@ -71,9 +71,11 @@ class OptimizerState:
         step = Update("optimizer", self._rule, parameters, RATE, statistics, guard, lowering.loss_scale, accumulates)
         return [step] if parameters else []
 
-    def send_rate(self) -> None:
-        """Put the coming step's rate on the device, where a replayed program reads it."""
-        rate = rate_at(self.optimizer.rate, self.steps)
+    def coming_rate(self) -> float:
+        return rate_at(self.optimizer.rate, self.steps)
+
+    def send_rate(self, rate: float) -> None:
+        """Put a step's rate on the device, where a replayed program reads it."""
         if rate != self._rate:
             self.tensors[RATE.name].copy_from(np.array([rate]))
             self._rate = rate

@@ -1,7 +1,8 @@
 """From what a caller passes to a stream of batches."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +13,9 @@ from ..core.errors import ArgumentError, ShapeError
 from ..graph.lowering import Lowering
 from ..graph.site import name_hash
 from ..runtime.feeder import Batch
+from .ranks import ALONE, Ranks
+
+SAME_DATA = "Give every rank the same data, in the same order: each takes its own share."
 
 
 def as_inputs(lowering: Lowering, x: Any) -> list[Array]:
@@ -86,8 +90,16 @@ class Samples:
         roles = zip((self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True)
         return Batch(*(list(map(pick, role, axes)) for role, axes in roles))
 
-    def in_order(self, size: int) -> Iterator[Batch]:
-        return (self.take(slice(start, start + size)) for start in range(0, self.count, size))
+    def in_order(self, size: int, ranks: Ranks = ALONE) -> Iterator[Batch]:
+        """This rank's share, in batches."""
+        share = ranks.share(self.count)
+        return (self.take(slice(start, min(start + size, share.stop))) for start in share[::size])
+
+    def require_same(self, ranks: Ranks) -> None:
+        """Data that was split among the ranks beforehand would be split again, and most of it lost."""
+        if ranks.size > 1:
+            checksum = zlib.crc32(self.take(slice(1)).x[0].tobytes())
+            ranks.require_same(f"{self.count} samples (the first with checksum {checksum:08x})", SAME_DATA)
 
     def _arrays(self) -> Iterator[tuple[Array, int]]:
         for role, axes in zip((self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True):
@@ -107,15 +119,21 @@ class Source(Protocol):
     def steps_left(self) -> int | None:
         """In this pass, if that is known."""
 
-    def rest_of_pass(self) -> Iterator[Batch]: ...
+    def rest_of_pass(self) -> Iterator[Batch]:
+        """This rank's share of each batch."""
 
 
 class ArraySource:
-    def __init__(self, lowering: Lowering, samples: Samples, size: int, shuffle: bool, position: Position) -> None:
-        self._samples, self._size, self._shuffle, self._position = samples, size, shuffle, position
-        self._seed = lowering.seed
+    def __init__(
+        self, lowering: Lowering, samples: Samples, size: int, shuffle: bool, position: Position, ranks: Ranks = ALONE
+    ) -> None:
+        samples.require_same(ranks)
+        ranks.require_same(f"batch={size}, shuffle={shuffle}", "The batch is that of all the ranks together.")
+        self._samples, self._size, self._shuffle, self._position, self._ranks = samples, size, shuffle, position, ranks
+        self._seed = ranks.from_first(lowering.seed)
+        position.passes, position.offset, position.samples = ranks.from_first(astuple(position))
         # A last batch of one sample joins the one before, where batch norm could not train on it.
-        self._least = 1 if size == 1 or lowering.trains_on_one_sample() else 2
+        self._least = min(size, _least_samples(lowering))
         if position.samples != samples.count or position.offset >= samples.count:
             position.passes += position.offset > 0
             position.offset, position.samples = 0, samples.count
@@ -132,16 +150,18 @@ class ArraySource:
             start = position.offset
             stop = start + self._size if left > 1 else count
             position.passes, position.offset = position.passes + (stop == count), stop % count
-            yield self._samples.take(order[start:stop])
+            share = self._ranks.share(stop - start, self._least)
+            yield self._samples.take(order[start + share.start : start + share.stop])
 
 
 class IterableSource:
-    def __init__(self, lowering: Lowering, batches: Iterable[Any]) -> None:
+    def __init__(self, lowering: Lowering, batches: Iterable[Any], ranks: Ranks = ALONE) -> None:
         if not isinstance(batches, Iterable) or isinstance(batches, str) or hasattr(batches, "shape"):
             raise ArgumentError(
                 "pass arrays x and target (x again, for an autoencoder), or an iterable of (x, target)."
             )
-        self._lowering, self._batches = lowering, batches
+        self._lowering, self._batches, self._ranks = lowering, batches, ranks
+        self._least = _least_samples(lowering) if ranks.size > 1 else 1
 
     def steps_left(self) -> int | None:
         try:
@@ -153,12 +173,25 @@ class IterableSource:
         spent = True
         for arguments in self._batches:
             spent = False
-            yield from_arguments(self._lowering, arguments, "each batch")
+            yield self._share(from_arguments(self._lowering, arguments, "each batch"))
+        self._ranks.require_same("no more batches", SAME_DATA)
         if spent:
             raise ArgumentError(
                 "the iterable of batches is empty or spent. For more than one pass, give a list or a loader, "
                 "or an endless generator with steps_per_epoch."
             )
+
+    def _share(self, batch: Batch) -> Batch:
+        if self._ranks.size == 1:
+            return batch
+        samples = Samples(self._lowering, batch)
+        samples.require_same(self._ranks)
+        share = self._ranks.share(samples.count, self._least)
+        return samples.take(slice(share.start, share.stop))
+
+
+def _least_samples(lowering: Lowering) -> int:
+    return 1 if lowering.trains_on_one_sample() else 2
 
 
 def from_arguments(lowering: Lowering, arguments: Any, what: str) -> Batch:
@@ -167,13 +200,15 @@ def from_arguments(lowering: Lowering, arguments: Any, what: str) -> Batch:
     return as_batch(lowering, *arguments)
 
 
-def source(lowering: Lowering, x: Any, target: Any, size: int | None, shuffle: bool, position: Position) -> Source:
+def source(
+    lowering: Lowering, x: Any, target: Any, size: int | None, shuffle: bool, position: Position, ranks: Ranks = ALONE
+) -> Source:
     shuffle = checks.boolean("shuffle", shuffle)
     if target is None:
         if size is not None:
             raise ArgumentError("batch= cuts up arrays x and target; an iterable's batches are taken as they come.")
-        return IterableSource(lowering, x)
+        return IterableSource(lowering, x, ranks)
     whole = as_batch(lowering, x, target)
     lowering.check_targets(whole.target)
     size = lowering.input_dims[0][0] if size is None else checks.integer("batch", size)
-    return ArraySource(lowering, Samples(lowering, whole), size, shuffle, position)
+    return ArraySource(lowering, Samples(lowering, whole), size, shuffle, position, ranks)

@@ -18,9 +18,11 @@ from ..core.errors import ArgumentError, DivergenceError
 from ..core.progress import progress_bar
 from ..graph.lowering import Lowering
 from ..graph.site import name_hash
-from ..runtime.feeder import Batch, StepLoss
+from ..runtime.feeder import Batch, Feeder, StepLoss
 from . import batches
 from .metrics import Tally, parse_metrics
+from .parallel import ranks_of, shared_learner
+from .ranks import Ranks
 
 LOSS_LAG = 2  # steps that the device may run ahead of the last loss read
 NAN_PATIENCE = 10  # steps in a row
@@ -56,6 +58,13 @@ class Options:
         for callback in self.callbacks:
             checks.function("a callback", callback, "network", "history")
 
+    def require_same(self, ranks: Ranks) -> None:
+        ranks.require_same(
+            f"epochs={self.epochs}, steps_per_epoch={self.steps_per_epoch}, "
+            f"metrics={list(parse_metrics('metrics', self.metrics))}, {'no ' * (self.validation is None)}validation",
+            "Call fit with the same arguments on every rank.",
+        )
+
 
 def _taking_rng(name: str, augment: Any) -> Any:
     if callable(augment) and not checks.accepts(augment, "x", "target", "rng"):
@@ -65,50 +74,60 @@ def _taking_rng(name: str, augment: Any) -> Any:
 
 
 def fit(
-    network: object, current: Callable[[], Learner], source: batches.Source, options: Options
+    network: object, current: Callable[[], Feeder], source: batches.Source, options: Options, ranks: Ranks
 ) -> dict[str, list[float]]:
-    """`current` is asked at each epoch, since a callback may rebuild the network."""
-    validate = _validator(current(), options)
+    """`current` is asked again after callbacks, since one may rebuild the network."""
+    options.require_same(ranks)
+    learner, has_callbacks = shared_learner(current(), ranks), ranks.from_first(bool(options.callbacks))
+    validate = _validator(learner, options)
     endless = itertools.chain.from_iterable(source.rest_of_pass() for _ in itertools.count())
     history: dict[str, list[float]] = {}
     for epoch in range(1, options.epochs + 1):
         title, start, steps = f"epoch {epoch}/{options.epochs}", time.monotonic(), options.steps_per_epoch
-        learner = current()
-        with progress_bar(title, steps or source.steps_left()) as advance:
-            figures, sample = _train(
-                learner,
-                itertools.islice(endless, steps) if steps else source.rest_of_pass(),
-                options,
-                advance,
-            )
+        stream = itertools.islice(endless, steps) if steps else source.rest_of_pass()
+        with progress_bar(title, steps or source.steps_left(), show=ranks.rank == 0) as advance:
+            figures, sample = train_stretch(learner, stream, advance, augment=options.augment, metrics=options.metrics)
         figures |= {f"val_{name}": value for name, value in validate(learner).items()}
         for name, value in figures.items():
             history.setdefault(name, []).append(value)
-        shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
-        print(f"{title}  {shown}  ({time.monotonic() - start:.1f} s)", file=sys.stderr)
-        if options.callbacks and not math.isfinite(float(learner.score(sample, with_outputs=False)[0])):
-            # A last step's own loss does not show that it ruined the weights, and a checkpoint must not keep them.
-            warnings.warn(f"{title} ended with a loss that is not finite, so no callback ran.", stacklevel=3)
+        if ranks.rank == 0:
+            shown = "  ".join(f"{name} {value:.4g}" for name, value in figures.items())
+            print(f"{title}  {shown}  ({time.monotonic() - start:.1f} s)", file=sys.stderr)
+        if not has_callbacks:
             continue
-        stops = [callback(network, history) for callback in options.callbacks]  # each runs, whichever stops
-        if any(stop is True or stop is np.True_ for stop in stops):
+        if not still_finite(learner, sample):
+            if ranks.rank == 0:
+                warnings.warn(f"{title} ended with a loss that is not finite, so no callback ran.", stacklevel=3)
+            continue
+        # Each runs, whichever stops.
+        stops = [callback(network, history) for callback in options.callbacks if ranks.rank == 0]
+        learner = shared_learner(current(), ranks)
+        if ranks.from_first(any(stop is True or stop is np.True_ for stop in stops)):
             break
     return history
 
 
+def still_finite(learner: Learner, share: Batch) -> bool:
+    """A last step's own loss does not show that it ruined the weights, and a checkpoint must not keep them."""
+    own = not share.has_samples or math.isfinite(float(learner.score(share, with_outputs=False)[0]))
+    return all(ranks_of(learner).gather(own))
+
+
 def evaluate(learner: Learner, x: Any, target: Any, metrics: Any, weight: Any = None) -> dict[str, float]:
-    parsed = parse_metrics("metrics", metrics)
+    """With a shared learner, every rank passes all the data and scores its share."""
+    parsed, ranks = parse_metrics("metrics", metrics), ranks_of(learner)
     tally = Tally(learner.lowering, parsed)
     if target is None:
-        stream = batches.IterableSource(learner.lowering, x).rest_of_pass()
+        stream = batches.IterableSource(learner.lowering, x, ranks).rest_of_pass()
     else:
         whole = batches.as_batch(learner.lowering, x, target, weight)
-        stream = batches.Samples(learner.lowering, whole).in_order(learner.samples_at_once(whole.x))
+        stream = batches.Samples(learner.lowering, whole).in_order(learner.samples_at_once(whole.x), ranks)
     for batch in stream:
-        loss, outputs = learner.score(batch, with_outputs=bool(parsed))
-        tally.add_loss(loss)
-        tally.add_metrics(batch, outputs)
-    return tally.figures()
+        if batch.has_samples:
+            loss, outputs = learner.score(batch, with_outputs=bool(parsed))
+            tally.add_loss(loss)
+            tally.add_metrics(batch, outputs)
+    return tally.figures(ranks)
 
 
 def predict(learner: Learner, x: Any) -> list[Array]:
@@ -130,7 +149,9 @@ def _validator(learner: Learner, options: Options) -> Callable[[Learner], dict[s
         return lambda current: evaluate(current, data, None, options.metrics)
     whole = batches.from_arguments(learner.lowering, data, "validation")
     learner.lowering.check_targets(whole.target)
-    learner.score(next(batches.Samples(learner.lowering, whole).in_order(learner.samples_at_once(whole.x))), False)
+    samples = batches.Samples(learner.lowering, whole)
+    samples.require_same(ranks_of(learner))
+    learner.score(next(samples.in_order(learner.samples_at_once(whole.x))), False)
     return lambda current: evaluate(current, data[0], data[1], options.metrics, *data[2:])
 
 
@@ -146,17 +167,25 @@ def _holds_batches(lowering: Lowering, data: Any) -> bool:
         return False
 
 
-def _train(
-    learner: Learner, stream: Iterator[Batch], options: Options, advance: Callable[[str], None]
+def train_stretch(
+    learner: Learner,
+    stream: Iterable[Batch],
+    advance: Callable[[str], None],
+    *,
+    augment: Callable[..., Any] | None = None,
+    metrics: Any = (),
 ) -> tuple[dict[str, float], Batch]:
-    """One epoch's figures, and its last batch that had a finite loss."""
-    tally = Tally(learner.lowering, parse_metrics("metrics", options.metrics))
+    """Train on this rank's shares. Gives the figures of all ranks, and the last share of a step with a finite loss."""
+    parsed, ranks = parse_metrics("metrics", metrics), ranks_of(learner)
+    tally = Tally(learner.lowering, parsed)
     good = skipped = in_a_row = 0
-    for batch, loss, outputs in _lagging(_steps(learner, stream, options)):
+    # With outputs read, the device has been waited for anyway.
+    for batch, loss, outputs in _lagging(_steps(learner, stream, augment, bool(parsed)), 0 if parsed else LOSS_LAG):
         if math.isfinite(float(loss)):
             good, in_a_row, good_batch = good + 1, 0, batch
             tally.add_loss(loss)
-            tally.add_metrics(batch, outputs)
+            if outputs:
+                tally.add_metrics(batch, outputs)
         else:
             skipped, in_a_row, bad_batch = skipped + 1, in_a_row + 1, batch
             if in_a_row == NAN_PATIENCE:
@@ -169,34 +198,35 @@ def _train(
         )
     if skipped:
         cause = learner.first_not_finite(bad_batch)
-        warnings.warn(
-            f"{skipped} steps were skipped, since their loss was not finite. It starts at {cause}.",
-            stacklevel=4,
-        )
-    return tally.figures(), good_batch
+        if ranks.rank == 0:
+            message = f"{skipped} steps were skipped, since their loss was not finite. It starts at {cause}."
+            warnings.warn(message, stacklevel=4)
+    return tally.figures(ranks), good_batch
 
 
 Outcome = tuple[Batch, StepLoss, list[Array]]
 
 
-def _steps(learner: Learner, stream: Iterator[Batch], options: Options) -> Iterator[Outcome]:
+def _steps(
+    learner: Learner, stream: Iterable[Batch], augment: Callable[..., Any] | None, with_outputs: bool
+) -> Iterator[Outcome]:
+    rank = ranks_of(learner).rank
+    purpose = f"augment on rank {rank}" if rank else "augment"
     for batch in stream:
-        if options.augment:
-            random = np.random.default_rng(name_hash(learner.lowering.seed, f"augment:{learner.steps}"))
+        if augment and batch.has_samples:
+            random = np.random.default_rng(name_hash(learner.lowering.seed, f"{purpose}:{learner.steps}"))
             x, target = (each[0] if len(each) == 1 else list(each) for each in (batch.x, batch.target))
-            augmented = batches.from_arguments(
-                learner.lowering, options.augment(x, target, random), "what augment returns"
-            )
+            augmented = batches.from_arguments(learner.lowering, augment(x, target, random), "what augment returns")
             batch = Batch(augmented.x, augmented.target, augmented.weight or batch.weight)
         loss = learner.train(batch)
-        yield batch, loss, learner.trained_outputs(batch) if options.metrics else []
+        yield batch, loss, learner.trained_outputs(batch) if with_outputs and batch.has_samples else []
 
 
-def _lagging(outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+def _lagging(outcomes: Iterator[Outcome], lag: int) -> Iterator[Outcome]:
     """Each outcome a little late, so that reading its loss does not leave the device idle."""
     waiting: deque[Outcome] = deque()
     for outcome in outcomes:
         waiting.append(outcome)
-        if len(waiting) > LOSS_LAG or outcome[2]:  # with outputs read, the device has been waited for anyway
+        if len(waiting) > lag:
             yield waiting.popleft()
     yield from waiting

@@ -13,6 +13,7 @@ from ..core.errors import ArgumentError
 from ..graph.losses import BinaryCrossEntropy, CrossEntropy, custom_name
 from ..graph.lowering import Lowering
 from ..runtime.feeder import Batch, StepLoss, means_and_weights
+from .ranks import Ranks
 
 # (lowering, the output's index, y, target) -> (sum, count)
 Metric = Callable[[Lowering, int, Array, Array], tuple[float, float]]
@@ -68,7 +69,7 @@ class Tally:
 
     def __init__(self, lowering: Lowering, metrics: dict[str, Metric]) -> None:
         self._lowering, self._metrics = lowering, metrics
-        self._scored = [index for index, loss in enumerate(lowering.losses) if loss]
+        self._scored = lowering.scored
         self._sums: defaultdict[tuple[int, str], Array] = defaultdict(lambda: np.zeros(2))
 
     def add_loss(self, loss: StepLoss) -> None:
@@ -84,8 +85,12 @@ class Tally:
                 assert target is not None
                 self._sums[index, name] += metric(self._lowering, index, ys[index], target)
 
-    def figures(self) -> dict[str, float]:
-        means = {key: float(total / count) if count else 0.0 for key, (total, count) in self._sums.items()}
+    def figures(self, ranks: Ranks) -> dict[str, float]:
+        """Over all the ranks' batches. A loss that each of them counted keeps its mean."""
+        tallies = ranks.gather(dict(self._sums))
+        keys = dict.fromkeys(key for each in tallies for key in each)
+        sums = {key: np.sum([each[key] for each in tallies if key in each], axis=0) for key in keys}
+        means = {key: float(total / count) if count else 0.0 for key, (total, count) in sums.items()}
         figures = {"loss": sum(mean for (_, name), mean in means.items() if name == "loss")}
         for (index, name), mean in means.items():
             figures[f"{self._lowering.graph.outputs[index]}.{name}" if len(self._scored) > 1 else name] = mean
