@@ -63,6 +63,8 @@ class Inputs:
         with reading(f'input "{entry.name}"'):
             if tensor.elem_type not in REALS:
                 raise UnsupportedError(f"it holds {type_name(tensor.elem_type)}. Only tensors of floats are supported.")
+            if any(each.HasField("dim_value") and each.dim_value == 0 for each in tensor.shape.dim):
+                raise UnsupportedError("it is empty, which is not supported.")
             dims = self.layout.to_nchw(tuple(max(each.dim_value, 0) for each in tensor.shape.dim))
             if not 2 <= len(dims) <= MAX_SPATIAL_AXES + 2 or not dims[1]:
                 raise UnsupportedError(

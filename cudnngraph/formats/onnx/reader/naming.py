@@ -55,7 +55,7 @@ class Assembly:
         for other, node in tied:
             if node.op == op and all(_same(each, other.parameters[role]) for role, each in draft.parameters.items()):
                 return node.layer, node.shares
-        owners = (node for _, node in tied if isinstance(op, ops.Sliding) and isinstance(node.op, ops.Sliding))
+        owners = (node for _, node in tied if isinstance(op, ops.Linear) and isinstance(node.op, ops.Linear))
         shares = next((node.shares or node.layer for node in owners), None)
         stems = (each.name.rpartition(".") for each in draft.parameters.values())
         own = (stem for stem, _, role in stems if role in draft.parameters and _plain(stem) not in self._taken)

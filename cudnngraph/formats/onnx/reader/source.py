@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto
 
 from ....core.arrays import Array
@@ -34,9 +34,12 @@ class Source:
         opsets = [each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS]
         if not model.graph.output or not model.opset_import:
             raise FormatError("it has no outputs or no opset: it is cut short, or not an ONNX file.")
-        self.opset = max(opsets, default=OLDEST_OPSET)
-        if not OLDEST_OPSET <= self.opset <= (newest := onnx.defs.onnx_opset_version()):
-            raise UnsupportedError(f"it has opset {self.opset}, not {OLDEST_OPSET} to {newest}. Export it with one.")
+        self.opset, newest = max(opsets, default=OLDEST_OPSET), onnx.defs.onnx_opset_version()
+        if not OLDEST_OPSET <= self.opset <= newest:
+            raise UnsupportedError(
+                f"it has opset {self.opset}, and only {OLDEST_OPSET} to {newest} are read with onnx "
+                f"{onnx.__version__}. Export it with one of those."
+            )
         if model.graph.sparse_initializer:
             raise UnsupportedError(
                 f'the sparse tensor "{model.graph.sparse_initializer[0].values.name}" is not supported.'
@@ -115,4 +118,4 @@ class Source:
 
 def type_name(data_type: int) -> str:
     known = data_type in TensorProto.DataType.values()
-    return TensorProto.DataType.Name(data_type).lower() if known else f"type {data_type}"  # type: ignore[arg-type]
+    return TensorProto.DataType.Name(data_type).lower() if known else f"type {data_type}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 NODE = onnx.GraphProto.NODE_FIELD_NUMBER

@@ -95,7 +95,7 @@ def _convolve(out: Emitter, kind: str, x: str, op: ops.Sliding, window: Window, 
 
 def _binarised(filters: Array) -> Array:
     magnitude = np.abs(filters).mean(axis=tuple(range(1, filters.ndim)), keepdims=True)
-    return np.where(filters > 0, magnitude, -magnitude)
+    return np.asarray(np.where(filters > 0, magnitude, -magnitude))
 
 
 def _flipped(filters: Array) -> Array:
