@@ -39,6 +39,7 @@ def test_the_spelling_does_not_change_the_network(tmp_path, cfg):
         ("[cost] [conv]", "layer 0 [cost] at line 5"),
         ("[conv] [net]", "layer 1 [net] at line 6"),
         ("[conv] filter=3", "layer 0 [convolutional] at line 5: 'filter=3' on line 6 is not a key"),
+        ("[conv] Size=3", "'Size=3' on line 6 has capitals"),
         ("[conv] activation=mish", "'activation=mish' on line 6 is not implemented"),
         *((f"[conv] {key}", f"'{key}' on line 6 would change") for key in ("xnor=1", "dilation=2", "flipped=1")),
         *((f"[conv] {key}", f"'{key}' on line 6 would change") for key in ("stopbackward=1", "learning_rate=.1")),

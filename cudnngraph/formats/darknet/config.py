@@ -60,7 +60,9 @@ class Section:
 
     def find(self, key: str) -> Entry | None:
         self._read.add(key)
-        found = [entry for entry in self.entries if entry.key == key]
+        found = [entry for entry in self.entries if entry.key.lower() == key]
+        if capitals := next((entry for entry in found if entry.key != key), None):
+            raise FormatError(f"{capitals} has capitals, so Darknet would pass over it. Write {key}, or remove it.")
         # Darknet takes the first and OpenCV the last, so the file does not say which its weights were made for.
         if other := next((entry for entry in found if entry.value != found[0].value), None):
             raise FormatError(f"{other} contradicts {found[0]}. Keep one.")
