@@ -79,7 +79,7 @@ def from_float(values: Array, dtype: DTypeLike) -> Array:
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         return values.astype(dtype, copy=False)
-    limits = np.iinfo(dtype)
+    limits = np.iinfo(dtype.name)
     highest = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)  # which rounds up as a float
 
     def convert(block: Array) -> Array:

@@ -68,7 +68,7 @@ class MaskCoding:
 
     def labels(self, file: MaskFile) -> Array:
         """Class indices, (pages, height, width) of uint8."""
-        classes = {code: index for index, code in enumerate(self.codes)}
+        classes: dict[int | None, int] = {code: index for index, code in enumerate(self.codes)}
         readings = self._readings(file)
         codes = min(readings, key=lambda reading: sum(code not in classes for code in reading))
         if unknown := [own for own, code in zip(file.distinct, codes, strict=True) if code not in classes]:
@@ -141,4 +141,4 @@ class MaskCoding:
 
 
 def _unpacked(colours: Any) -> Array:
-    return (np.array(colours)[:, None] >> np.array([16, 8, 0]) & 255).astype(np.uint8)
+    return np.asarray(np.array(colours)[:, None] >> np.array([16, 8, 0]) & 255, np.uint8)

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import logging
 import re
 import struct
 from pathlib import Path
@@ -26,6 +27,9 @@ SAVE_OPTIONS: dict[str, dict[str, Any]] = {
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 ORIENTATION_TAG = 0x0112
 PNG_DEPTH, PNG_COLOUR_TYPE = 24, 25  # offsets in the file
+
+# libpng says this of every interlaced file, and then reads it rightly.
+logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace handling" not in record.getMessage())
 
 
 def read(path: Path, head: bytes) -> Raster:

@@ -260,7 +260,7 @@ def test_conversion_needs_no_large_temporary():
 
 
 @pytest.mark.slow
-def test_every_valid_kind_of_png_agrees_with_libpng(public_data, tmp_path):
+def test_every_valid_kind_of_png_agrees_with_libpng(public_data, tmp_path, caplog):
     import imagecodecs
 
     paths = sorted((public_data / "pngsuite").glob("*.png"))
@@ -274,6 +274,7 @@ def test_every_valid_kind_of_png_agrees_with_libpng(public_data, tmp_path):
         same(read_pages(tmp_path / "a.png"), pages)
         if path.name.startswith("basi"):
             same(pages, read_pages(path.with_name(path.name.replace("basi", "basn"))))
+    assert "Interlace" not in caplog.text
 
 
 @pytest.mark.slow

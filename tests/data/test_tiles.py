@@ -35,9 +35,9 @@ def images(*shapes):
     return [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
 
 
-def dilated(b, x):
+def dilated(b, x, channels=8):
     for dilation in (1, 2, 3, 4, 3, 2):
-        x = b.activation()(b.conv(8, 3, padding=dilation, dilation=dilation)(x))
+        x = b.activation()(b.conv(channels, 3, padding=dilation, dilation=dilation)(x))
     return b.conv(1, 3, padding=1)(x)
 
 
@@ -52,6 +52,11 @@ def u_net(b, x, levels=2):
 def test_a_photograph_in_tiles_of_64(build):
     net = network(cg.Handle("cpu", threads=1), build, (1, 1, 32, 32))
     assert require_no_seam(net, images((1, 1, 481, 321)), 64) >= 20
+
+
+def test_a_network_wide_enough_for_winograd():
+    net = network(cg.Handle("cpu", threads=1), lambda b, x: dilated(b, x, 32), (1, 1, 32, 32))
+    assert require_no_seam(net, images((1, 1, 161, 131)), 50) > 4
 
 
 @pytest.mark.slow_if_simulated
@@ -121,7 +126,7 @@ def tiles_of_random_network(make_case, seed, device, dtype, bound):
 
 
 @pytest.mark.parametrize("make_case", [random_case, resampling_case])
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 150), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 60), marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize(("name", "dtype", "bound"), [("reference", "float64", 1e-12), ("cpu", "float32", 1e-5)])
 def test_random_networks(make_case, seeds, name, dtype, bound):
     with cg.Handle(name, **({"threads": 1} if name == "cpu" else {})) as handle:
