@@ -50,9 +50,8 @@ def plan_memory(backend: Backend, steps: Sequence[Step], kept: MemoryPlan | None
             )
         for name, operand in arena_operands([step]).items():
             if name not in kept.spans:
-                lives[name] = Lifetime(
-                    operand_bytes(backend, operand), lives[name].first if name in lives else index, index
-                )
+                life = lives.get(name) or Lifetime(operand_bytes(backend, operand), index, index)
+                lives[name] = Lifetime(life.nbytes, life.first, index)
     buffers = [*lives.values(), *scratch]
     offsets, nbytes = pack(buffers)
     spans = [(kept.nbytes + offset, buffer.nbytes) for offset, buffer in zip(offsets, buffers, strict=True)]

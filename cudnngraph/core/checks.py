@@ -134,7 +134,8 @@ def several(check: Callable[[str, Any], Any], most: int = MAX_ITEMS) -> Callable
 
 
 def dims(name: str, value: Any) -> Dims:
-    sizes: Dims = several(integer, MAX_BRANCHES)(name, value)
+    plain = type(value) is tuple and value and all(type(size) is int and 0 < size <= MAX_SIZE for size in value)
+    sizes: Dims = value if plain else several(integer, MAX_BRANCHES)(name, value)  # planning asks very often
     if len(sizes) > MAX_SPATIAL_AXES + 2:
         raise ShapeError(
             f"{name} {show_value(sizes)} has {len(sizes)} axes; the most is batch, channels and 3 spatial."

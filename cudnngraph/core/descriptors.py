@@ -64,7 +64,8 @@ class ConvolutionDescriptor:
         """The dims of the convolution of `x` with `w`, in the layout of `x`."""
         if not isinstance(x, TensorDescriptor) or not isinstance(w, FilterDescriptor):
             raise ArgumentError(
-                f"output_dims takes b.tensor_descriptor(dims) and b.filter_descriptor(dims), not {show_value(x)} and {show_value(w)}."
+                "output_dims takes b.tensor_descriptor(dims) and b.filter_descriptor(dims), "
+                f"not {show_value(x)} and {show_value(w)}."
             )
         if not x.dtype == w.dtype == self.dtype:
             raise ArgumentError(f"x is {x.dtype}, w is {w.dtype} and the convolution {self.dtype}. Use one dtype.")

@@ -7,12 +7,15 @@ import numpy as np
 
 from .checks import Dims
 from .errors import ArgumentError
+from .lazy import cached_property
 from .wording import show_value
 
 
 class Flag(StrEnum):
     @classmethod
     def parse(cls, name: str, value: Any) -> Self:
+        if type(value) is cls:
+            return value
         for member in cls:
             if isinstance(value, str) and value.lower() == member.lower():
                 return member
@@ -70,20 +73,20 @@ class DataType(Flag):
             raise ArgumentError(f"{name} must be float32, float64, float16 or bfloat16, not {dtype}.")
         return dtype
 
-    @property
+    @cached_property
     def is_real(self) -> bool:
         return "float" in self
 
-    @property
+    @cached_property
     def storage(self) -> np.dtype[Any]:
         """The NumPy type that holds the bits; NumPy has no bfloat16."""
         return np.dtype("uint16" if self is DataType.BFLOAT16 else self.value)
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return self.storage.itemsize
 
-    @property
+    @cached_property
     def master(self) -> "DataType":
         """The type of weights, sums and losses in a network of this type."""
         return DataType.FLOAT64 if self is DataType.FLOAT64 else DataType.FLOAT32

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from . import checks
 from .checks import Dims, Padding
@@ -101,6 +102,7 @@ def pad_pairs(padding: Padding, size: Dims, span: Dims, stride: Dims) -> tuple[t
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+@lru_cache(256)  # planning asks for the same few again and again
 def slide(size: Dims, kernel: Dims, stride: Dims, dilation: Dims, padding: Padding, ceil_mode: bool = False) -> Window:
     """The window of a convolution or a pooling over an input of `size`."""
     span = extent(kernel, dilation)

@@ -46,7 +46,8 @@ def read(path: Path, custom: Mapping[str, Any] | None, with_losses: bool = True)
             description = json.loads(text)
             if description["format"] != FORMAT_VERSION:
                 raise FormatError(
-                    f"it has format {show_value(description['format'])}, and this cudnngraph reads {FORMAT_VERSION}. Upgrade."
+                    f"it has format {show_value(description['format'])}, "
+                    f"and this cudnngraph reads {FORMAT_VERSION}. Upgrade."
                 )
             return _model(description, arrays, custom or {}, with_losses)
         except (FormatError, UnsupportedError, records.MissingCustom):

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from ..core import checks
 from ..core.checks import Dims
 from ..core.errors import ArgumentError, ShapeError, UnsupportedError, blaming
 from ..core.flags import DataType, Layout
+from ..core.lazy import cached_property
 from .operands import Slot
 from .ops import Op, ParameterSpec
 

@@ -1,7 +1,9 @@
 """What steps read and write. Operands name memory but hold none; dims are always (batch, channels, *spatial)."""
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -78,27 +80,38 @@ class Output:
 
 def operands(record: Any) -> Iterator[Operand]:
     """Every operand inside a step, however nested."""
-    if isinstance(record, Slot | Dense):
-        yield record
-    elif isinstance(record, tuple | list):
-        for item in record:
-            yield from operands(item)
-    elif type(record).__module__.startswith(__package__) and dataclasses.is_dataclass(record):
-        for item in vars(record).values():
-            yield from operands(item)
+    waiting = [record]
+    while waiting:
+        item = waiting.pop()
+        kind: Any = type(item)
+        if kind is Slot or kind is Dense:
+            yield item
+        elif kind is tuple or kind is list:
+            waiting += item[::-1]
+        elif _is_record(kind):
+            waiting += reversed(vars(item).values())
 
 
 def map_operands(record: T, change: Callable[[Operand], Operand]) -> T:
     """A copy of a step with `change` applied to every operand inside it."""
-
-    def visit(item: Any) -> Any:
-        if isinstance(item, Slot | Dense):
-            return change(item)
-        if isinstance(item, tuple):
-            return tuple(map(visit, item))
-        if next(operands(item), None) is None:
-            return item
-        return dataclasses.replace(item, **{name: visit(value) for name, value in vars(item).items()})
-
-    changed: T = visit(record)
+    changed: T = _mapped(record, change)
     return changed
+
+
+def _mapped(item: Any, change: Callable[[Operand], Operand]) -> Any:
+    """`item` itself, if it holds no operand."""
+    kind: Any = type(item)
+    if kind is Slot or kind is Dense:
+        return change(item)
+    if kind is not tuple and not _is_record(kind):
+        return item
+    old = item if kind is tuple else vars(item).values()
+    new = [_mapped(each, change) for each in old]
+    if all(map(operator.is_, old, new)):
+        return item
+    return tuple(new) if kind is tuple else kind(**dict(zip(vars(item), new, strict=True)))
+
+
+@functools.lru_cache(256)
+def _is_record(kind: type) -> bool:
+    return kind.__module__.startswith(__package__) and dataclasses.is_dataclass(kind)

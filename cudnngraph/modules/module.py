@@ -49,7 +49,7 @@ class Module(Block, metaclass=_Scoped):
 
     def __call__(self, *values: Any, **options: Any) -> Any:
         if not checks.accepts(self.call, *values, **options):
-            given = ", ".join([*map(repr, values), *(f"{name}=" for name in options)])
+            given = ", ".join([*map(show_value, values), *(f"{name}=" for name in options)])
             taken = ", ".join(inspect.signature(self.call).parameters)
             raise ArgumentError(f"{self._title}: it takes ({taken}), but got ({given}).")
         scopes = self._builder._names.scopes

@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.errors import DeviceError
 from ...core.flags import DataType
+from ...core.lazy import cached_property
 from ...core.memory import SMALLER_LAYERS, require_room
 from ...graph.operands import Dense, Slot, operands
 from ...graph.steps import ConvPass, Step

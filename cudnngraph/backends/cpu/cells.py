@@ -7,11 +7,11 @@ only those: padding costs no memory and no arithmetic.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.lazy import cached_property
 from .machine import DEPTHWISE, Machine, TileShape, indices, kept_while_used
 from .taps import SparseSum, pixel_strides
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.arrays import encode
 from ...core.flags import ActivationMode, PoolingMode
 from ...graph import steps
 from ...graph.operands import Dense, Slot
@@ -65,7 +66,7 @@ def _binary(step: steps.Add | steps.Multiply, task: Task, machine: Machine) -> L
 
 @lowers(steps.Scale)
 def _scale(step: steps.Scale, task: Task, machine: Machine) -> Launches:
-    factors, shifts = np.array([step.factor, step.shift], machine.dtype.storage)
+    factors, shifts = encode("constants", np.array([step.factor, step.shift]), machine.dtype)
     yield over("Scale", step.y, machine, x=step.x, y=step.y, factors=factors, shifts=shifts)
 
 

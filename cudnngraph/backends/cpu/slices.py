@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.lazy import cached_property
 from ...graph import slicing, steps
 from ...graph.operands import Dense, Output, operands
 from ..interface import Algorithm, Backend, Task, WholeStep, aligned

@@ -7,13 +7,14 @@ zero is multiplied. Either way there is a lattice of places that steps evenly th
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.checks import Dims
 from ...core.geometry import Geometry
+from ...core.lazy import cached_property
 from ...graph.steps import ConvGroup
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.arrays import encode
 from ...graph import steps
 from ...graph.losses import BUILTIN_LOSSES, CrossEntropy, Huber
 from ..interface import Task
@@ -39,7 +40,7 @@ def loss_launches(step: steps.Loss, machine: Machine) -> Launches:
         "pixel_strides": indices(layouts[1]),
         "labels": labels,
         "pixel_weights": step.pixel_weights,
-        "class_weights": np.array(classes.weights, machine.dtype.storage) if classes and classes.weights else None,
+        "class_weights": classes and classes.weights and encode("weights", np.array(classes.weights), machine.dtype),
         "ignore": classes.ignore if classes and classes.ignore is not None else NO_LABEL,
         "weight_sums": np.zeros(items),
         "value_sums": np.zeros(items),

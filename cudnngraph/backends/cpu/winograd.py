@@ -4,13 +4,14 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.geometry import Geometry, Window
+from ...core.lazy import cached_property
 from ...graph.operands import Slot
 from ...graph.steps import IDENTITY, ConvData, ConvFilter, ConvForward, ConvGroup, ConvPass
 from ..interface import Algorithm, Task
