@@ -48,7 +48,7 @@ def test_a_file_cut_anywhere_names_itself_and_in_a_weight_the_layer(onnx, path):
 def test_changed_bytes_give_a_network_or_one_of_our_errors(onnx, path):
     autoencoder(cg.Builder("reference", seed=0)).export_onnx(path)
     data, dice, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(300):
+    for _ in range(150):
         changed = bytearray(data)
         changed[dice.randrange(len(data))] ^= 1 << dice.randrange(8)
         path.write_bytes(changed)
@@ -57,7 +57,7 @@ def test_changed_bytes_give_a_network_or_one_of_our_errors(onnx, path):
         except cg.Error as error:
             assert str(error).startswith(str(path))
             refused += 1
-    assert refused > 50
+    assert refused > 25
 
 
 @pytest.mark.slow

@@ -133,6 +133,13 @@ def test_a_weight_used_twice_is_shared_unless_it_is_one_number_repeated(onnx, pa
     assert list(net.parameters()) == ["a.weight", "d.weight", "y.weight"]
 
 
+def test_a_dense_weight_is_shared_beside_a_bias_of_its_own(onnx, path):
+    write(path, "(float[n,3] x) => (float[] y) { h = Gemm(x, w) y = Gemm(h, w, c) }", w=noise(3, 3), c=C)
+    net, x = cg.load_onnx(path, "reference"), noise(2, 3)
+    assert_agree(predict(net, [x]), [x @ noise(3, 3) @ noise(3, 3) + C])
+    assert list(net.parameters()) == ["h.weight", "y.bias"]
+
+
 def test_a_constant_added_to_a_product_is_its_bias(onnx, path):
     write(path, "(float[n,4] x) => (float[] y) { h = MatMul(x, w) y = Add(h, c) }", w=(4, 3), c=C)
     net = cg.load_onnx(path, "reference")

@@ -105,9 +105,10 @@ def test_it_agrees_and_is_fused_as_if_built_by_hand(theirs, ours, free, opset, t
     assert fusion(net) == fusion(cg.Network(x, ours(b, x)))
 
 
-def test_it_trains_as_in_pytorch_under_the_same_names(torch, through_onnx, tmp_path):
+@pytest.mark.parametrize("opset", [7, 17])
+def test_it_trains_as_in_pytorch_under_the_same_names(opset, torch, through_onnx, tmp_path):
     model, x, target = u_net(torch), noise(*DIMS), noise(2, 2, 16, 24, seed=1)
-    through_onnx(model, False, do_constant_folding=False, opset_version=7).save(tmp_path / "model.safetensors")
+    through_onnx(model, False, do_constant_folding=False, opset_version=opset).save(tmp_path / "model.safetensors")
     net, optimizer = (
         ready(cg.load(tmp_path / "model.safetensors", "reference"), cg.SGD(0.1)),
         torch.optim.SGD(model.parameters(), 0.1),

@@ -79,6 +79,8 @@ class Call:
         return axis % rank
 
     def layer(self, op: ops.Op, *inputs: Draft, **parameters: Constant) -> Draft:
+        for each in parameters.values():  # it may be one number, spread over the channels
+            self.require_room(each.dims)
         return apply(self.name, op, *inputs, **parameters)
 
     def require_room(self, dims: Sequence[int]) -> Dims:

@@ -26,7 +26,7 @@ ACTIVATIONS = {  # with the default of alpha
 FOR_INFERENCE = "Export the model for inference: once loaded, its batch norms and dropout train as usual."
 
 
-def per_channel(call: Call, constant: Constant, dims: Dims, first_axis: int | None = None) -> Constant:
+def per_channel(constant: Constant, dims: Dims, first_axis: int | None = None) -> Constant:
     """A constant that is broadcast against `dims`, as one number for each channel."""
     first_axis = len(dims) - len(constant.dims) if first_axis is None else first_axis
     fits = (size == 1 or (axis, size) == (1, dims[1]) for axis, size in enumerate(constant.dims, first_axis))
@@ -35,7 +35,7 @@ def per_channel(call: Call, constant: Constant, dims: Dims, first_axis: int | No
             f'"{constant.name}" has shape {constant.dims}. '
             f"Against {show_dims(dims)}, only one number or one per channel is supported."
         )
-    return replace(constant, array=np.broadcast_to(constant.array.ravel(), call.require_room(dims[1:2])))
+    return replace(constant, array=np.broadcast_to(constant.array.ravel(), dims[1]))
 
 
 def _activation(call: Call) -> Value:
@@ -54,7 +54,7 @@ def _clip(call: Call) -> Value:
 
 def _prelu(call: Call) -> Value:
     x, slope = call.draft(), call.constant(1)
-    weight = per_channel(call, slope, x.dims, 1 if call.opset < 7 and len(slope.dims) == 1 else None)
+    weight = per_channel(slope, x.dims, 1 if call.opset < 7 and len(slope.dims) == 1 else None)
     return call.layer(ops.Activation(mode=ActivationMode.PRELU), x, weight=weight)
 
 
@@ -67,7 +67,7 @@ def _arithmetic(call: Call) -> Value:
         return _of_values(call, first, second)
     index = int(isinstance(second, Constant))
     x, constant = call.draft(1 - index), call.constant(index)
-    spread = per_channel(call, constant, x.dims, axis)
+    spread = per_channel(constant, x.dims, axis)
     numbers = (constant if constant.array.size == 1 else spread).array.ravel().astype(np.float64)
     if call.kind == "Mul":
         return _scale(call, x, numbers)
@@ -79,8 +79,8 @@ def _arithmetic(call: Call) -> Value:
         return _scale(call, x, 1, -numbers) if index else _scale(call, x, -1, numbers)
     if isinstance(x.op, ops.Scale):
         return _scale(call, x.inputs[0], x.op.factor, x.op.shift + numbers)
-    takes_bias = isinstance(x.op, ops.Linear) and not isinstance(x.op, ops.RegionConv) and not x.op.bias
-    if takes_bias and isinstance(x.op, ops.Linear) and len(numbers) == x.dims[1] and not constant.lenders:
+    is_bias = len(numbers) == x.dims[1] and not constant.lenders and not isinstance(x.op, ops.RegionConv)
+    if is_bias and isinstance(x.op, ops.Linear) and not x.op.bias:
         return call.layer(replace(x.op, bias=True), *x.inputs, **x.parameters, bias=spread)
     return _scale(call, x, 1, numbers)
 
@@ -93,7 +93,7 @@ def _scale(call: Call, x: Draft, factor: object, shift: object = 0) -> Draft:
 def _of_values(call: Call, first: Value, second: Value) -> Value:
     for x, slopes in ((first, second), (second, first)):
         if call.kind == "Mul" and isinstance(slopes, Choice) and slopes.sides and slopes.x is x.draft:
-            above, below, threshold = (per_channel(call, each, x.dims) for each in (*slopes.sides, slopes.bound))
+            above, below, threshold = (per_channel(each, x.dims) for each in (*slopes.sides, slopes.bound))
             op = ops.Activation(mode=ActivationMode.THRESHOLD)
             return call.layer(op, x.draft, below=below, above=above, threshold=threshold)
     a, b = _alike(call)
@@ -121,7 +121,7 @@ def _sum(call: Call) -> Value:
 
 def _comparison(call: Call) -> Value:
     x, bound = call.draft(), call.constant(1)
-    per_channel(call, bound, x.dims)
+    per_channel(bound, x.dims)
     return Choice(call.name, x.dims, call.kind, x, bound)
 
 
@@ -135,7 +135,7 @@ def _where(call: Call) -> Value:
             window = op.geometry((other.inputs[0].slot,)).window
             centred = op.padding in ("same", pad_pairs("same", window.input, window.extent, window.stride))
             fits = centred and {*window.stride, op.groups} == {1} and test.dims[2:] == other.dims[2:]
-            if fits and not per_channel(call, chosen, other.dims).array.any():
+            if fits and not per_channel(chosen, other.dims).array.any():
                 settings = {**vars(op), "stride": 1, "padding": "same"}
                 return call.layer(ops.RegionConv(**settings), other.inputs[0], test.x, **other.parameters)
     raise UnsupportedError("it is supported only as part of a region convolution or a threshold activation.")

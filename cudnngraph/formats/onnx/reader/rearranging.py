@@ -30,9 +30,9 @@ def new_dims(call: Call, dims: Dims) -> Dims:
         gone = {call.axis(axis, len(dims)) for axis in _as_tuple(call.setting(1, "axes", ones))}
         result = tuple(size for axis, size in enumerate(dims) if axis not in gone)
     else:
-        axes, sizes = _as_tuple(call.setting(1, "axes")), iter(dims)
-        added = {call.axis(axis, len(dims) + len(axes)) for axis in axes}
-        result = tuple(1 if axis in added else next(sizes) for axis in range(len(dims) + len(added)))
+        axes, result = _as_tuple(call.setting(1, "axes")), dims
+        for axis in sorted(call.axis(axis, len(dims) + len(axes)) for axis in axes):
+            result = (*result[:axis], 1, *result[axis:])
     if math.prod(result) != math.prod(dims) or min(result, default=0) < 0:
         raise ShapeError(f"{show_dims(dims)} cannot be reshaped to {show_dims(result)}.")
     return result

@@ -18,7 +18,7 @@ OLDEST_OPSET = 6
 STANDARD_DOMAINS = ("", "ai.onnx")
 REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 NUMBERS = (*REALS, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
-SMALL = 2**16  # elements of a constant that any file may ask for
+SMALL = 2**20  # elements of a constant that any file may ask for
 
 
 class Source:

@@ -127,8 +127,7 @@ def _dense(call: Call) -> Value:
     parameters = {"weight": replace(weight, array=matrix if alpha == 1 else alpha * matrix)}
     beta = call.attribute("beta", 1)
     if bias:
-        shift = per_channel(call, bias, (value.dims[0], len(matrix)))
-        parameters["bias"] = replace(shift, array=beta * shift.array)
+        parameters["bias"] = per_channel(replace(bias, array=beta * bias.array), (value.dims[0], len(matrix)))
     op = ops.FullyConnected(channels=len(matrix), bias=bool(bias))
     return call.layer(op, value.x if isinstance(value, Flat) else value.draft, **parameters)
 
