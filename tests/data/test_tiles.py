@@ -126,7 +126,7 @@ def tiles_of_random_network(make_case, seed, device, dtype, bound):
 
 
 @pytest.mark.parametrize("make_case", [random_case, resampling_case])
-@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 60), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 60), marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize(("name", "dtype", "bound"), [("reference", "float64", 1e-12), ("cpu", "float32", 1e-5)])
 def test_random_networks(make_case, seeds, name, dtype, bound):
     with cg.Handle(name, **({"threads": 1} if name == "cpu" else {})) as handle:
