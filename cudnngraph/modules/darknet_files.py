@@ -1,6 +1,7 @@
 """A Network from Darknet's files."""
 
 import dataclasses
+import math
 import os
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..core.errors import blaming
 from ..core.files import as_path
+from ..core.memory import DRAWN_BYTES, SMALLER_LAYERS, require_room
 from ..runtime.handle import Handle
 from .network import Network, parse_losses
 from .storage import from_record
@@ -34,8 +36,8 @@ def load_darknet(
     with blaming(os.fsdecode(cfg)):
         model = dataclasses.replace(model, losses=parse_losses(loss, len(model.graph.outputs)))
         network = from_record(model, handle)
-    if weights is None:  # only now that the device has found room for them
-        _draw_filters(network)
+        if weights is None:  # only now that the device has found room for them
+            _draw_filters(network)
     return network
 
 
@@ -43,4 +45,5 @@ def _draw_filters(network: Network) -> None:
     random = np.random.default_rng(network.builder.seed)
     for name, spec in network._lowering.parameters.items():
         if spec.std:
-            network._weights.values[name].copy_from(random.standard_normal(spec.dims, np.float32) * spec.std)
+            require_room(f'drawing "{name}"', DRAWN_BYTES * math.prod(spec.dims), SMALLER_LAYERS)
+            network._weights.values[name].copy_from(random.normal(spec.mean, spec.std, spec.dims))

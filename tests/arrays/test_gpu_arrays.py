@@ -104,13 +104,15 @@ def test_what_dlpack_cannot_give_is_refused(cuda_device, options):
     assert isinstance(refusal.value, cg.Error)
 
 
-def test_an_exported_output_outlives_its_network(gpu):
-    with cg.Handle("cuda") as handle:
-        net, consumer = unchanging(cg.Builder(handle), VALUES.shape, None), Consumer()
-        net.x.copy_from(VALUES)
-        net.inference()
-        capsule = net.y.__dlpack__(stream=int(consumer.stream.raw))
-    del net, handle
+@pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped with work pending"])
+def test_an_exported_output_outlives_its_network(gpu, closed):
+    net, consumer = unchanging(cg.Builder("cuda"), VALUES.shape, None), Consumer()
+    net.x.copy_from(VALUES)
+    net.inference()
+    capsule = net.y.__dlpack__(stream=int(consumer.stream.raw))
+    if closed:
+        net.builder.handle.close()
+    del net
     gc.collect()
     assert gpu.live_bytes == VALUES.nbytes
     assert np.array_equal(consumer.read(unpacked(capsule)["address"], VALUES.shape), VALUES)

@@ -32,6 +32,9 @@ class Uploader:
         self._buffers: list[_Staging] = []  # the one being filled comes first
         self._outgrown: list[_Staging] = []  # copies from them may still be under way
         self._capacity = self._used = self._swaps = 0
+        # A handle may be dropped with copies under way, into memory that another library shares.
+        context, held = stream.context, (stream, self._buffers, self._outgrown)
+        context.own(self, lambda held: context.api.cuStreamSynchronize(held[0].raw), held)
 
     def upload(self, address: int, data: Array) -> None:
         """`data` is flat bytes."""
@@ -51,7 +54,7 @@ class Uploader:
             capacity, context = 1 << (wanted - 1).bit_length(), self._stream.context
             larger = [_Staging(pinned_bytes(context, capacity), Event(context)) for _ in range(2)]
             self._outgrown += self._buffers
-            self._buffers, self._capacity, self._used, self._swaps = larger, capacity, 0, 0
+            self._buffers[:], self._capacity, self._used, self._swaps = larger, capacity, 0, 0
 
     def _swap(self) -> None:
         self._stream.record(self._buffers[0].drained)
