@@ -197,7 +197,7 @@ def test_on_a_gpu_a_step_is_two_graphs_and_allocates_nothing():
             net.fit(batches(), epochs=1, communicator=communicator)
 
         on_ranks(2, work)
-        assert (gpu.counts.graph_launches, gpu.counts.allocations) == (2 * 3 * 2, 0)
+        assert (gpu.counts.graph_launches, gpu.counts.allocations, gpu.counts.pinned_allocations) == (2 * 3 * 2, 0, 0)
 
 
 # Where ranks differ from one process

@@ -83,8 +83,18 @@ class Download:
             return self._bytes
 
 
+@dataclass
+class _Parcel:
+    bytes: Array
+    arrived: Event
+    tenant: weakref.ref[Download] | None = None
+
+
 class Downloader:
-    """Small results, such as a step's loss, take turns in a ring of mailboxes."""
+    """Small results, such as a step's loss, take turns in a ring of mailboxes.
+
+    Large ones, such as gradients for other ranks, come in parcels that are kept, since pinning memory is slow.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
@@ -92,11 +102,15 @@ class Downloader:
         self._events: list[Event] = []
         self._tenants: dict[int, weakref.ref[Download]] = {}
         self._next = 0
+        self._parcels: list[_Parcel] = []
 
     def download(self, address: int, nbytes: int) -> Download:
         context = self._stream.context
         if nbytes > MAILBOX_BYTES:
-            return self._start(address, pinned_bytes(context, nbytes), Event(context))
+            parcel = self._free_parcel(nbytes)
+            download = self._start(address, parcel.bytes[:nbytes], parcel.arrived)
+            parcel.tenant = weakref.ref(download)
+            return download
         if not len(self._mailboxes):
             self._mailboxes = pinned_bytes(context, MAILBOXES * MAILBOX_BYTES).reshape(MAILBOXES, -1)
         box = self._next
@@ -107,6 +121,14 @@ class Downloader:
         download = self._start(address, self._mailboxes[box, :nbytes], self._events[box])
         self._tenants[box], self._next = weakref.ref(download), (box + 1) % MAILBOXES
         return download
+
+    def _free_parcel(self, nbytes: int) -> _Parcel:
+        capacity, context = 1 << (nbytes - 1).bit_length(), self._stream.context
+        for parcel in self._parcels:
+            if parcel.bytes.nbytes == capacity and not (parcel.tenant and parcel.tenant()):
+                return parcel
+        self._parcels.append(_Parcel(pinned_bytes(context, capacity), Event(context)))
+        return self._parcels[-1]
 
     def _start(self, address: int, pinned: Array, arrived: Event) -> Download:
         self._stream.download(pinned, address)
