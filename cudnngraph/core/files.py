@@ -2,9 +2,10 @@
 
 import os
 import secrets
-import shutil
+import stat
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import ArgumentError, FileError
@@ -32,20 +33,28 @@ def cache_folder() -> Path:
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
-    """Write aside, then rename. With `durable`, the bytes reach the disk before the name does."""
+    with written_aside(path, durable) as aside:
+        aside.write_bytes(data)
+
+
+@contextmanager
+def written_aside(path: Path, durable: bool = True) -> Iterator[Path]:
+    """A file to write, which is then renamed to `path`. With `durable`, its bytes reach the disk before the name."""
     target = Path(os.path.realpath(path))  # a link stays a link
     aside = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with aside.open("xb") as file:
-            with suppress(OSError):  # there is none yet, or the file system has no modes
-                shutil.copymode(target, aside)
-            file.write(data)
-            if durable:
-                file.flush()
+        aside.touch(exist_ok=False)
+        mode = (target if target.exists() else aside).stat().st_mode
+        yield aside
+        if durable:
+            with aside.open("r+b") as file:
                 os.fsync(file.fileno())
+        with suppress(OSError):  # some file systems have no modes
+            aside.chmod(stat.S_IMODE(mode))
         aside.replace(target)
     except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
+        reason = error.strerror or error
+        raise FileError(f"cannot write {path}: {reason}. Check the folder and its free space.") from error
     finally:
         if os.path.lexists(aside):
             aside.unlink()

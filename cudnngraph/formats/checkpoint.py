@@ -12,7 +12,7 @@ import safetensors.numpy
 from ..core import checks
 from ..core.arrays import Array
 from ..core.errors import ArgumentError, Error, FileError, FormatError, UnsupportedError, blaming
-from ..core.files import write_atomically
+from ..core.files import written_aside
 from ..core.flags import DataType, Direction, Layout
 from ..core.memory import require_room
 from ..core.wording import show_bytes, show_value
@@ -34,7 +34,11 @@ def write(path: Path, model: Model) -> None:
     arrays = {**model.arrays, **(model.training.arrays if model.training else {})}
     text = json.dumps(_describe(model))
     _require_short(text, UnsupportedError)  # or it could not be read back
-    write_atomically(path, safetensors.numpy.save(arrays, {METADATA_KEY: text}))
+    with written_aside(path) as aside:
+        try:
+            safetensors.numpy.save_file(arrays, aside, {METADATA_KEY: text})  # `save` would make two more copies
+        except safetensors.SafetensorError as error:
+            raise OSError(error) from error
 
 
 def read(path: Path, custom: Mapping[str, Any] | None, with_losses: bool = True) -> Model:

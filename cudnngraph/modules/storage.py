@@ -22,8 +22,6 @@ from ..runtime.tuning.tuner import Settings
 from ..training.batches import Position
 from .network import Network, parse_losses
 
-HOST_COPIES = 3  # the record's, and two while safetensors turns it into bytes
-
 
 def load(
     path: str | os.PathLike[str],
@@ -85,7 +83,7 @@ def _record(network: Network) -> Model:
         *(engine.weights.values[name] for name in lowering.parameters),
         *(state.tensors.values() if state else ()),
     ]
-    nbytes = HOST_COPIES * sum(tensor.descriptor.nbytes for tensor in tensors)
+    nbytes = sum(tensor.descriptor.nbytes for tensor in tensors)
     require_room("copying the weights and the optimizer's state", nbytes, "Free some memory, and try again.")
     training = None
     if state:

@@ -19,6 +19,7 @@ FORK_PATIENCE = 2.0  # seconds. The call that a fork waits for might itself be w
 
 CLOSED = "is closed. Use it before close(), or build on a new one."
 BUSY_AT_FORK = "was in the middle of another thread's call when this process was forked. Load the model anew here."
+GPU_AT_FORK = 'was opened before this process was forked, which CUDA forbids. Start processes with "spawn".'
 
 
 class Handle:
@@ -95,9 +96,13 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    for handle in set(_open_handles()).difference(_forking.held):
-        handle._lock = threading.RLock()  # its owner does not exist here
-        handle._unusable = handle._unusable or BUSY_AT_FORK
+    held = set(_forking.held)
+    for handle in _open_handles():
+        if handle._backend.gpu is not None:
+            handle._unusable = handle._unusable or GPU_AT_FORK
+        if handle not in held:
+            handle._lock = threading.RLock()  # its owner does not exist here
+            handle._unusable = handle._unusable or BUSY_AT_FORK
     _after_fork()
 
 

@@ -15,6 +15,7 @@ from ..core.descriptors import TensorDescriptor
 from ..core.dlpack import ExchangeError
 from ..core.errors import ArgumentError, ShapeError, UnsupportedError
 from ..core.flags import DataType
+from ..core.memory import SMALLER_DATA, require_room
 from .handle import Handle, require_dtype, using
 
 # DLPack's numbers for streams, beside their addresses.
@@ -57,6 +58,7 @@ class Tensor:
     def numpy(self) -> Array:
         """A copy on the host, once the device has caught up. bfloat16 comes as float32."""
         with using(self._handle) as backend:
+            require_room("a copy on the host", self._memory.nbytes, SMALLER_DATA)
             return arrays.decode(backend.read(self._memory), self._descriptor.dtype).reshape(self.shape)
 
     def copy_from(self, array: Any) -> None:
@@ -68,6 +70,8 @@ class Tensor:
             may_stay = not self._check_values  # values are checked on the host
             if not (may_stay and isinstance(source, Borrowed) and backend.write_borrowed(self._memory, dtype, source)):
                 values = arrays.real_array("the array", source)
+                if values.dtype != dtype.storage or not values.flags.c_contiguous:
+                    require_room("converting the array", self._memory.nbytes, SMALLER_DATA)
                 encoded = arrays.encode("the array", values, dtype)
                 if self._check_values:
                     self._check_values(values)

@@ -9,6 +9,7 @@ from ...core.arrays import Array
 from ...core.checks import Dims
 from ...core.errors import ArgumentError, ShapeError
 from ...core.flags import Layout
+from ...core.wording import show_value
 from ..losses import is_custom
 from ..operands import Dense, Output, Slot
 from ..steps import Host, Load, Store
@@ -32,7 +33,7 @@ class Custom(Op):
         checks.fields(self, name=checks.text, layout=Layout.parse)
         if not is_custom(self.code):
             raise ArgumentError(
-                f"an operation is an object with forward(*xs) and backward(dy, *xs), not {self.code!r}."
+                f"an operation is an object with forward(*xs) and backward(dy, *xs), not {show_value(self.code)}."
             )
 
     def output_dims(self, inputs: tuple[Slot, ...]) -> Dims:

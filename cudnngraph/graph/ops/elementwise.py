@@ -8,6 +8,7 @@ from ...core import checks
 from ...core.checks import Dims
 from ...core.errors import ArgumentError, ShapeError
 from ...core.flags import ActivationMode
+from ...core.wording import show_value
 from .. import steps
 from ..operands import Slot
 from .base import Op, ParameterSpec, Steps, require_same_size
@@ -37,7 +38,7 @@ class Activation(Op):
         if self.coefficient is None:
             object.__setattr__(self, "coefficient", DEFAULT_COEFFICIENTS.get(self.mode))
         elif self.mode not in DEFAULT_COEFFICIENTS:
-            raise ArgumentError(f"{self.mode} has no coefficient, but {self.coefficient!r} was given.")
+            raise ArgumentError(f"{self.mode} has no coefficient, but {show_value(self.coefficient)} was given.")
         else:
             # The fixed functions tell their slope from the sign of their output.
             checks.fields(self, coefficient=checks.real if self.learned else checks.non_negative)

@@ -3,10 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from functools import cached_property, partial
+from functools import partial
 
 from ....core.errors import ArgumentError, OutOfMemoryError
 from ....core.flags import DataType
+from ....core.lazy import cached_property
 from ..actions import Execute
 from ..arguments import Address
 from ..frame import Frame

@@ -9,7 +9,6 @@ import ctypes
 import json
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from cudnngraph.backends.cuda.nvidia.cudnn_abi import (
 from cudnngraph.backends.cuda.nvidia.descriptor import Descriptor
 from cudnngraph.backends.cuda.nvidia.operations import Operation, Tensor
 from cudnngraph.core.errors import ArgumentError, StateError
+from cudnngraph.core.lazy import cached_property
 
 _DEVICES = Path(__file__).parent / "devices"
 _MOST_NOTES = 32
