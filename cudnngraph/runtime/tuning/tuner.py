@@ -27,7 +27,7 @@ Problem = ConvPass | WholeStep
 WHOLE = ("network", Direction.TRAIN_STEP)  # the schedule's place in reports and pins
 
 BUDGET_SECONDS = 120  # passes that are left by then take the heuristic choice
-MAX_REMEMBERED = 2048  # problems
+MAX_REMEMBERED = 32  # problems of other shapes than the tuned one. An algorithm may hold much memory.
 
 
 class Search(Flag):
@@ -78,6 +78,7 @@ class Tuner:
         self._limit = spare_bytes if settings.limit is None else min(settings.limit, spare_bytes)
         self._cache = Cache() if settings.cache and settings.search is Search.MEASURE else None
         self._chosen: dict[object, str] = {}
+        self._tuned: dict[tuple[ConvPass, str], Algorithm] = {}  # finding one again could mean compiling it
         self._notes: list[str] = []
         self._recall_pass = functools.lru_cache(MAX_REMEMBERED)(
             functools.partial(backend.recall, workspace_limit=self._limit)
@@ -98,6 +99,8 @@ class Tuner:
                     decided[problem] = self._search(step, problem, in_time=time.monotonic() < deadline)
                 decision = decided[problem]
             self._chosen[slot] = decision.algorithm.name
+            if isinstance(problem, ConvPass):
+                self._tuned[problem, decision.algorithm.name] = decision.algorithm
             choices.append(_choice(step, decision))
 
         self._check_pins_exist([*((step.layer, step.direction) for step in passes), WHOLE])
@@ -130,7 +133,7 @@ class Tuner:
                 return algorithm
         if problem not in self._untimed:
             if len(self._untimed) >= MAX_REMEMBERED:
-                self._untimed.clear()
+                del self._untimed[next(iter(self._untimed))]
             self._untimed[problem] = self._cached(problem) or self._decide(step, problem, measure=False)
         return self._untimed[problem].algorithm
 
@@ -204,7 +207,7 @@ class Tuner:
     def _recall(self, problem: Problem, name: str) -> Algorithm | None:
         if isinstance(problem, WholeStep):
             return next((each for each in self._offers(problem, False) if each.name == name), None)
-        return self._recall_pass(problem, name)
+        return self._tuned.get((problem, name)) or self._recall_pass(problem, name)
 
     def _usable(self, problem: Problem, name: str) -> Algorithm | None:
         algorithm = self._recall(problem, name)

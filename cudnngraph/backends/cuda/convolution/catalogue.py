@@ -22,7 +22,7 @@ from .engines import DirectEngine, Engine, Search, graph_engines
 from .forms import FORMS, Form, baseline, suits
 from .problem import Problem
 
-REMEMBERED_PROBLEMS = 1024
+REMEMBERED_PROBLEMS = 32  # cuDNN holds over a megabyte for the engines of each
 MOST_WASTED_COMPILATIONS = 3  # for one problem
 NO_ENGINE = "cuDNN has no engine for it"
 
