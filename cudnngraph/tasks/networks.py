@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from ..builder import Builder, Value
+from ..builder import Builder, Layer, Value
 from ..builder.filters import rescale_filters
 from ..data.levels import Levels
 from ..modules import CompressionModule, DecompressionModule, Module, NeutralModule, OutputModule
 
 LEAST_SIDE = 16  # of an image, for four halvings
+# Adam moves every weight at about the same pace, so those that start below He's scale are learned sooner.
+START_SCALE, LAST_SCALE = 0.5, 0.1
 
 
 class Residual(Module):
@@ -21,7 +23,9 @@ class Residual(Module):
 
     def call(self, x: Value) -> Value:
         y: Value = self.add(x, self.mix(self.look(x)))
-        rescale_filters(self.mix.conv, 0.1)
+        for branch in self.look.branches:
+            rescale_filters(branch, START_SCALE)
+        rescale_filters(self.mix.conv, START_SCALE * LAST_SCALE)
         return y
 
 
@@ -41,12 +45,12 @@ def unet(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], cha
     skips = []
     for level, width in enumerate(widths[1:]):
         skips.append(_residuals(b, h, depths[level], f"encode{level}"))
-        h = CompressionModule(b, [width], kernel=4 if level == 0 else 2, name=f"down{level}")(skips[-1])
+        h = _scaled(b.conv(width, 2, stride=2, name=f"down{level}"), START_SCALE, skips[-1])
     h = _residuals(b, h, depths[-1], "middle")
     for level, skip in reversed(list(enumerate(skips))):
-        h = DecompressionModule(b, [widths[level]], kernel=2, name=f"up{level}")(h, like=skip)
+        h = _scaled(b.deconv(widths[level], 2, stride=2, name=f"up{level}"), START_SCALE, h, like=skip)
         h = _residuals(b, b.add()(h, skip), depths[level], f"decode{level}")
-    return _head(b, h, channels)
+    return _head(b, b.activation()(h), channels)
 
 
 def autoencoder(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], code_channels: int) -> Value:
@@ -85,7 +89,10 @@ def _residuals(b: Builder, h: Value, count: int, name: str) -> Value:
 
 
 def _head(b: Builder, h: Value, channels: int) -> Value:
-    head = OutputModule(b, channels, 3, padding=1, name="head")
-    y: Value = head(h)
-    rescale_filters(head.conv, 0.01)  # it learns faster from saying next to nothing
+    return _scaled(b.conv(channels, 3, padding=1, name="head"), LAST_SCALE, h)
+
+
+def _scaled(layer: Layer, scale: float, x: Value, like: Value | None = None) -> Value:
+    y: Value = layer(x, like=like)
+    rescale_filters(layer, scale)
     return y

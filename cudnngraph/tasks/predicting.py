@@ -59,8 +59,14 @@ def _named_files(inputs: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
 
 
 def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
-    exact = name.suffix.lower() in (".png", *TIFF_SUFFIXES)
-    return name.with_suffix(".png") if isinstance(model, Segmenter) and not exact else name  # JPEG would blur a mask
+    """The input's, unless its format cannot hold the result."""
+    suffix = name.suffix.lower()
+    if not isinstance(model, Segmenter):
+        return name.with_suffix(".png") if suffix == ".gif" else name
+    if suffix in TIFF_SUFFIXES:
+        return name
+    needed = ".png" if model.coding.dtype in ("bool", "uint8", "uint16") else ".tif"
+    return name if suffix == needed else name.with_suffix(needed)
 
 
 def _require_harmless(outputs: dict[Path, Path]) -> None:

@@ -87,7 +87,8 @@ class DenoisePairs(Restore):
     name = "denoise"
     recipes = (
         Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=3e-3, batch=4, side=48),
-        Recipe(2, 10_000, (16, 64, 96), (0, 1, 2), rate=2e-3, batch=4, side=64),
+        Recipe(1, 5_000, (16, 32, 64), (0, 2, 2), rate=2.5e-3, batch=4, side=48),
+        Recipe(6, 20_000, (16, 48, 64), (0, 2, 2), rate=2e-3, batch=4, side=64),
     )
 
     def describe(self) -> str:

@@ -38,7 +38,7 @@ class Segment(Job):
     metric = "iou"
     validation_samples = 32
     recipes = (
-        Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=3e-3, batch=4, side=64),
+        Recipe(0, 0, (16, 16, 32, 64), (0, 1, 1, 1), rate=4e-3, batch=2, side=96),
         Recipe(2, 10_000, (16, 32, 64, 96), (0, 1, 1, 1), rate=2e-3, batch=4, side=96),
     )
 

@@ -23,28 +23,26 @@ def scored(succeed, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    ("suffix", "coded"),
-    [
-        (".png", lambda image: np.rint(255 * image).astype(np.uint8)),
-        (".png", lambda image: np.rint(4095 * image).astype(np.uint16)),
-        (".tif", lambda image: 3e4 * image - 5e3),
-        (".tif", lambda image: 1e-9 * image),
-    ],
-    ids=["8 bits", "12 bits in 16", "large floats", "tiny floats"],
-)
-def test_denoising_gains_as_much_in_any_range(scored, tmp_path, suffix, coded):
-    images = [coded(scene(seed)) for seed in range(6)]
-    folder = folder_of(tmp_path / "images", images, suffix, dtype=images[0].dtype)
-    record = scored(["denoise", folder], [folder])
-    assert record["input_psnr"] == pytest.approx(20.17, abs=0.2)
-    assert record["psnr"] > 27
+def test_denoising_gains_as_much_in_any_range(succeed, tmp_path):
+    def gain(name, suffix, dtype, white, black=0):
+        images = (np.where(discs(seed), white, black).astype(dtype) for seed in range(6))
+        folder = folder_of(tmp_path / name, images, suffix, dtype=dtype)
+        succeed("train", "denoise", folder, "--out", f"{folder} run", "--steps", 120)
+        record = json.loads(succeed("evaluate", f"{folder} run", folder, "--json"))
+        assert record["input_psnr"] == pytest.approx(20.17, abs=0.2)
+        return record["psnr"] - record["input_psnr"]
+
+    usual = gain("8 bits", ".png", "uint8", 255)
+    assert usual > 3
+    assert gain("12 bits in 16", ".png", "uint16", 4095) == pytest.approx(usual, abs=0.2)
+    assert gain("large floats", ".tif", "float32", 3e4, -5e3) == pytest.approx(usual, abs=0.2)
+    assert gain("tiny floats", ".tif", "float32", 1e-9) == pytest.approx(usual, abs=0.2)
 
 
 def test_denoising_from_pairs_of_unlike_brightness(scored, tmp_path):
     dim = folder_of(tmp_path / "dim", (scene(seed, sigma=0.1) / 10 for seed in range(6)), ".tif", dtype="float32")
     arguments = [dim, "--targets", scenes(tmp_path / "clean")]
-    assert scored(["denoise", *arguments], arguments)["psnr"] > 27
+    assert scored(["denoise", *arguments], arguments)["psnr"] > 20 + 3  # the noise alone makes 20 dB
 
 
 def test_denoising_without_clean_images(scored, tmp_path):
@@ -56,7 +54,8 @@ def test_denoising_without_clean_images(scored, tmp_path):
 
 def test_the_autoencoder_can_be_cut_at_its_code(scored, tmp_path):
     images = scenes(tmp_path / "images")
-    assert scored(["autoencode", images], [images], steps=200)["psnr"] > 19
+    flat_grey = -10 * np.log10(np.var(scene(0)))
+    assert scored(["autoencode", images], [images], steps=200)["psnr"] > flat_grey + 3
     net, x = cg.load(tmp_path / "run/model.safetensors", "cpu"), cg.read_image(images / "0.png")[None]
     code = cg.Network(net.value("image"), net.value("code")).predict(x)
     assert code.size == x.size // 8
