@@ -16,7 +16,7 @@ from cudnngraph.training.ranks import Ranks, world
 
 from . import workloads
 
-ROUNDS, STEPS_PER_TURN, REDUCTIONS = 5, 20, 30
+ROUNDS, STEPS_PER_TURN, REDUCTIONS = 4, 8, 30
 WIDTHS = (128, 512, 2048)  # of a square dense layer, for buffers of 64 KiB to 16 MiB
 PROJECTED_RANKS = (8, 64)
 # Assumed, not measured: seconds a message, and bytes a second for each rank.
