@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..core.arrays import Array
 from ..core.checks import Dims
 from ..core.errors import ShapeError, UnsupportedError, blaming
 from ..core.flags import DataType
+from ..core.lazy import cached_property
 from . import steps
 from .fused import Fused
 from .fusion import fuse_gradients, group_convolutions

@@ -1,6 +1,7 @@
 """A graph of layers with its losses: the thing that is trained, saved and run."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ from ..builder import Builder, Layer, Value
 from ..builder.tracing import replay, trace
 from ..core import checks
 from ..core.arrays import Array
-from ..core.errors import ArgumentError, Error, blaming
+from ..core.errors import ArgumentError, StateError, blaming
 from ..core.wording import show_names
 from ..graph.graph import Graph
 from ..graph.losses import AnyLoss, BuiltinLoss, parse_loss
@@ -43,6 +44,7 @@ class Network(Lifecycle):
     """
 
     target = Port()
+    _fitting: threading.Thread | None = None
 
     def __init__(self, inputs: Values, outputs: Values, *, loss: Any = None) -> None:
         with blaming("network"):
@@ -119,7 +121,7 @@ class Network(Lifecycle):
                 from rank 0's weights. Rank 0 alone prints and runs callbacks. An error on any rank ends the job.
         """
         ranks = Ranks(communicator)
-        with ranks.failing_together(), blaming(self._title):
+        with ranks.failing_together(), blaming(self._title), self._only_fit():
             options = loop.Options(epochs, steps_per_epoch, augment, metrics, validation, callbacks)
             source = batches.source(self._lowering, x, target, batch, shuffle, self._position, ranks)
             return loop.fit(self, self._ready_feeder, source, options, ranks)
@@ -179,15 +181,16 @@ class Network(Lifecycle):
             old, input_dims = engine.lowering, self._feeder.dims_of(shapes)
             values = replay(self.builder, old.graph, input_dims, self._feeder.wanted_gradients)
             was_tuned, choices, tensors = engine.report, engine.choices(), self._ports.tensors
-            engine.change(input_dims=input_dims)
-            self._ports.tensors = {}
             try:
+                engine.change(input_dims=input_dims)
+                self._ports.tensors = {}
                 if was_tuned:
                     self._tune(engine, engine.settings)
-            except Error:  # back to the size that worked
+            except BaseException:  # back to the size that worked, also after Ctrl-C
                 engine.change(input_dims=old.input_dims)
                 engine.saved_choices, self._ports.tensors = choices, tensors
-                self._tune(engine, engine.settings)
+                if was_tuned:
+                    self._tune(engine, engine.settings)
                 raise
             self._values = values
 
@@ -291,6 +294,19 @@ class Network(Lifecycle):
             if not engine.report:
                 self._tune(engine, engine.settings)
             yield self._feeder
+
+    @contextmanager
+    def _only_fit(self) -> Iterator[None]:
+        """Two at once would share one position in their data."""
+        with using(self._weights.handle):
+            other = self._fitting
+            if other and other.is_alive() and other is not threading.current_thread():
+                raise StateError("fit is running in another thread. Wait for it, or call train_step.")
+            self._fitting = threading.current_thread()
+        try:
+            yield
+        finally:
+            self._fitting = other
 
     def _ready_feeder(self) -> Feeder:
         with self._fed() as feeder:

@@ -61,6 +61,7 @@ class Engine:
         self.weights.draw_missing(self.lowering.parameters, self.lowering.graph.dtype)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
+        self.weights.require_room(self.lowering.parameters, self.lowering.graph.dtype, optimizer.rule().moments)
         self.draw_weights()
         self.state = OptimizerState(optimizer, self.lowering, self.weights)
         self._gradient_writes = self._count_gradient_writes()
@@ -167,9 +168,8 @@ class Engine:
         if self._count_gradient_writes() == self._gradient_writes:
             raise StateError("update() needs backward() first: there are no new gradients.")
         program = self._program("update", lowering, ports, lambda: state.update_step(lowering, guard=None), keep=True)
-        state.send_rate(state.coming_rate())
-        program.run()
-        self._count_update(state)
+        state.send_rate()
+        program.run(partial(self._count_update, state))
 
     def step_program(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] = ()) -> Program:
         """Forward, loss, backward and update as one program, in which memory is reused as soon as it can be."""
@@ -189,10 +189,9 @@ class Engine:
         lowering.check_training()
         self._overwrite_activations("train_step()")
         state, program = self._require_state("train_step()"), self.step_program(lowering, ports, weighted)
-        state.send_rate(state.coming_rate())
+        state.send_rate()
         self._count_draw()
-        program.run()
-        self._count_update(state)
+        program.run(partial(self._count_update, state))
 
     def start_share(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...], peers: Peers) -> None:
         """A step as far as its gradients, on this rank's share of the batch."""
@@ -222,8 +221,8 @@ class Engine:
         ledger, rate = self._reduction.run(peers, own_ledger, samples, 0 if peers.rank else state.coming_rate())
         ports.ledger(lowering).copy_from(ledger)
         state.send_rate(rate)
-        self._program("finish", lowering, ports, lambda: state.update_step(lowering, lowering.loss_result())).run()
-        self._count_update(state)
+        program = self._program("finish", lowering, ports, lambda: state.update_step(lowering, lowering.loss_result()))
+        program.run(partial(self._count_update, state))
         return ledger
 
     def infer(self, lowering: Lowering, ports: Ports, weighted: tuple[bool, ...] | None = None) -> None:

@@ -28,9 +28,17 @@ class Program:
     tasks: Sequence[Task]  # layer by layer, whatever the schedule
     segments: Sequence[Segment]
 
-    def run(self) -> None:
-        for segment in self.segments:
+    def run(self, record: Callable[[], None] = lambda: None) -> None:
+        """Ctrl-C takes effect when a segment has ended. So once the last has begun, the run is recorded."""
+        *others, last = self.segments or [lambda: None]
+        for segment in others:
             segment()
+        try:
+            last()
+        except KeyboardInterrupt:
+            record()
+            raise
+        record()
 
 
 class Executor:

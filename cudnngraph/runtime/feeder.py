@@ -4,17 +4,21 @@ import dataclasses
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..backends.planning import plan_memory
 from ..core import arrays
 from ..core.arrays import Array
 from ..core.checks import Dims
-from ..core.errors import ArgumentError, ShapeError, StateError, blaming
+from ..core.errors import ArgumentError, OutOfMemoryError, ShapeError, StateError, blaming
 from ..core.flags import DataType
+from ..core.lazy import cached_property
+from ..core.memory import require_room
+from ..core.wording import show_dims
 from ..graph.lowering import Lowering
 from .engine import Engine
 from .executor import Program
@@ -144,18 +148,16 @@ class Feeder:
         """The loss in inference mode."""
         self._require_loss("evaluate()")
         with using(self._ports.handle):
-            lowering, ports = self._other(self.input_dims(batch.x))
-            ports.own(lowering, "y")
-            self.engine.infer(lowering, ports, self._copy_in(lowering, ports, batch))
+            lowering, ports = self._infer(batch)
             return self._loss(lowering, ports), _outputs(ports) if with_outputs else []
 
     def predict(self, x: Sequence[Array]) -> list[Array]:
         with using(self._ports.handle):
-            lowering, ports = self._other(self.input_dims(x))
-            ports.own(lowering, "y")
-            self._copy_in(lowering, ports, Batch(x))
-            self.engine.infer(lowering, ports)
-            return _outputs(ports)
+            return _outputs(self._infer(Batch(x))[1])
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Keeps other threads from coming between two calls."""
+        return using(self._ports.handle)
 
     def first_not_finite(self, batch: Batch) -> str:
         """Where a loss that is not finite comes from."""
@@ -190,6 +192,31 @@ class Feeder:
             raise ShapeError(f"the inputs have {[dims[0] for dims in found]} samples. Give each the same number.")
         return tuple(found)
 
+    def _infer(self, batch: Batch) -> tuple[Lowering, Ports]:
+        """With the loss, if the batch has targets."""
+        dims = self.input_dims(batch.x)
+
+        def run() -> tuple[Lowering, Ports]:
+            lowering, ports = self._other(dims)
+            ports.own(lowering, "y")
+            weighted = self._copy_in(lowering, ports, batch)
+            self.engine.infer(lowering, ports, weighted if batch.target else None)
+            return lowering, ports
+
+        with suppress(OutOfMemoryError):
+            return run()
+        while self._others:  # the sizes met before may be what takes the room
+            self._forget_oldest()
+        lowering, backend = dataclasses.replace(self.lowering, input_dims=dims), self.engine.backend
+        ends = (edge for role in ("x", "y", *["target"] * bool(batch.target)) for edge in lowering.edges[role] if edge)
+        nbytes = plan_memory(backend, lowering.forward(training=False)).nbytes + sum(edge.nbytes for edge in ends)
+        remedy = "Use a smaller image, or predict with tile=."
+        require_room(f"an input of {show_dims(batch.x[0].shape)}", nbytes, remedy, backend.free_bytes)
+        return run()
+
+    def _forget_oldest(self) -> None:
+        self.engine.forget_programs(self._others.popitem(last=False)[1][1])
+
     def _load_for_training(self, batch: Batch) -> tuple[Lowering, Ports, tuple[bool, ...]]:
         lowering, ports = self._training_plan(self.input_dims(batch.x))
         for role in ("y", "dy"):
@@ -217,7 +244,7 @@ class Feeder:
         if lowering not in self._others:
             self.engine.weights.draw_missing(lowering.parameters, lowering.graph.dtype)  # checks their shapes
             if len(self._others) >= MAX_OTHER_SHAPES:
-                self.engine.forget_programs(self._others.popitem(last=False)[1][1])
+                self._forget_oldest()
             self._others[lowering] = lowering, Ports(self._ports.handle)
         self._others.move_to_end(lowering)
         return self._others[lowering]

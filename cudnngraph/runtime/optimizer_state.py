@@ -74,8 +74,9 @@ class OptimizerState:
     def coming_rate(self) -> float:
         return rate_at(self.optimizer.rate, self.steps)
 
-    def send_rate(self, rate: float) -> None:
-        """Put a step's rate on the device, where a replayed program reads it."""
+    def send_rate(self, rate: float | None = None) -> None:
+        """Put a rate, by default the coming step's, on the device, where a replayed program reads it."""
+        rate = self.coming_rate() if rate is None else rate
         if rate != self._rate:
             self.tensors[RATE.name].copy_from(np.array([rate]))
             self._rate = rate

@@ -1,5 +1,6 @@
 """The weights of all the layers of one Builder."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.descriptors import TensorDescriptor
 from ..core.flags import DataType
+from ..core.memory import DRAWN_BYTES, SMALLER_LAYERS, require_room
+from ..core.wording import show_dims
 from ..graph.graph import require_same_parameter
 from ..graph.ops import ParameterSpec
 from ..graph.site import name_hash
-from .handle import Handle
+from .handle import Handle, using
 from .tensor import Tensor, flat_tensors
 
 
@@ -35,10 +38,22 @@ class Weights:
         self.last_good: dict[str, Tensor] = {}  # of each running statistic: what a skipped step goes back to
         self.updates: Counter[str] = Counter()  # of each parameter, by any network's optimizer
 
+    def require_room(self, specs: Mapping[str, ParameterSpec], dtype: DataType, moments: int | None = None) -> None:
+        """For the missing weights and their gradients, and for an optimizer with that many `moments`."""
+        sizes = {name: math.prod(spec.dims) for name, spec in specs.items()}
+        count = sum(size * (2 * (name not in self.values) + (moments or 0)) for name, size in sizes.items())
+        if count:
+            held = "and their gradients" if moments is None else "with their gradients and the optimizer's state"
+            largest = max(sizes, key=sizes.__getitem__)
+            remedy = f'The largest is "{largest}", {show_dims(specs[largest].dims)}. {SMALLER_LAYERS}'
+            with using(self.handle) as backend:
+                require_room(f"holding the weights {held}", count * dtype.master.itemsize, remedy, backend.free_bytes)
+
     def draw_missing(
         self, specs: Mapping[str, ParameterSpec], dtype: DataType, given: Mapping[str, Array] | None = None
     ) -> None:
         """With `given`, the missing ones are copied from there."""
+        self.require_room(specs, dtype)
         missing = {}
         for name, spec in specs.items():
             if name in self.values:
@@ -56,6 +71,7 @@ class Weights:
             if given is not None:
                 tensor.copy_from(given[name])
             elif spec.std:
+                require_room(f'drawing "{name}"', DRAWN_BYTES * math.prod(spec.dims), SMALLER_LAYERS)
                 tensor.copy_from(random.normal(spec.mean, spec.std, spec.dims))
             elif spec.mean:
                 tensor.fill(spec.mean)

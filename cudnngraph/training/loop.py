@@ -7,6 +7,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ import numpy as np
 from ..core import checks
 from ..core.arrays import Array
 from ..core.errors import ArgumentError, DivergenceError
+from ..core.memory import require_room
 from ..core.progress import progress_bar
 from ..graph.lowering import Lowering
 from ..graph.site import name_hash
@@ -37,6 +39,7 @@ class Learner(Protocol):
     def trained_outputs(self, batch: Batch) -> list[Array]: ...
     def score(self, batch: Batch, with_outputs: bool) -> tuple[StepLoss, list[Array]]: ...
     def predict(self, x: Sequence[Array]) -> list[Array]: ...
+    def exclusive(self) -> AbstractContextManager[object]: ...
     def samples_at_once(self, x: Sequence[Array]) -> int: ...
     def first_not_finite(self, batch: Batch) -> str: ...
 
@@ -133,11 +136,18 @@ def evaluate(learner: Learner, x: Any, target: Any, metrics: Any, weight: Any = 
 def predict(learner: Learner, x: Any) -> list[Array]:
     inputs, layout = batches.as_inputs(learner.lowering, x), learner.lowering.graph.layout
     size = learner.samples_at_once(inputs)
-    chunks = [learner.predict(batch.x) for batch in batches.Samples(learner.lowering, Batch(inputs)).in_order(size)]
-    return [
-        np.concatenate(parts, layout.batch_axis(parts[0].ndim)) if len(parts) > 1 else parts[0]
-        for parts in zip(*chunks, strict=True)
-    ]
+    samples = batches.Samples(learner.lowering, Batch(inputs))
+    chunks = (learner.predict(batch.x) for batch in samples.in_order(size))
+    first, count = next(chunks), samples.count
+    if count <= size:
+        return first
+    nbytes = sum(each.nbytes for each in first) // size * count
+    require_room(f"the result for {count:,} samples", nbytes, "Give fewer samples at a time.")
+    outputs = [np.empty(layout.from_nchw((count, *layout.to_nchw(each.shape)[1:])), each.dtype) for each in first]
+    for start, parts in zip(range(0, count, size), itertools.chain([first], chunks), strict=True):
+        for output, part in zip(outputs, parts, strict=True):
+            output[(slice(None),) * layout.batch_axis(part.ndim) + (slice(start, start + size),)] = part
+    return outputs
 
 
 def _validator(learner: Learner, options: Options) -> Callable[[Learner], dict[str, float]]:
@@ -218,8 +228,10 @@ def _steps(
             x, target = (each[0] if len(each) == 1 else list(each) for each in (batch.x, batch.target))
             augmented = batches.from_arguments(learner.lowering, augment(x, target, random), "what augment returns")
             batch = Batch(augmented.x, augmented.target, augmented.weight or batch.weight)
-        loss = learner.train(batch)
-        yield batch, loss, learner.trained_outputs(batch) if with_outputs and batch.has_samples else []
+        with learner.exclusive():
+            loss = learner.train(batch)
+            outputs = learner.trained_outputs(batch) if with_outputs and batch.has_samples else []
+        yield batch, loss, outputs
 
 
 def _lagging(outcomes: Iterator[Outcome], lag: int) -> Iterator[Outcome]:

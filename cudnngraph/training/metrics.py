@@ -10,6 +10,7 @@ import numpy as np
 from ..core import checks
 from ..core.arrays import Array
 from ..core.errors import ArgumentError
+from ..core.wording import show_value
 from ..graph.losses import BinaryCrossEntropy, CrossEntropy, custom_name
 from ..graph.lowering import Lowering
 from ..runtime.feeder import Batch, StepLoss, means_and_weights
@@ -56,7 +57,9 @@ def parse_metrics(name: str, metrics: Any) -> dict[str, Metric]:
         if isinstance(each, str) and each.lower() in BUILTIN_METRICS:
             parsed[each.lower()] = BUILTIN_METRICS[each.lower()]
         elif not callable(each):
-            raise ArgumentError(f"{name} are {', '.join(BUILTIN_METRICS)} or functions of (y, target), not {each!r}.")
+            raise ArgumentError(
+                f"{name} are {', '.join(BUILTIN_METRICS)} or functions of (y, target), not {show_value(each)}."
+            )
         elif custom_name(each) in ("loss", *parsed):
             raise ArgumentError(f'two figures would be named "{custom_name(each)}". Rename the function.')
         else:

@@ -1,6 +1,7 @@
 """Data parallelism: every rank holds the whole network, and trains it on its share of each batch."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -50,6 +51,9 @@ class SharedLearner:
 
     def predict(self, x: Sequence[Array]) -> list[Array]:
         return self._feeder.predict(x)
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        return self._feeder.exclusive()
 
     def samples_at_once(self, x: Sequence[Array]) -> int:
         return self._feeder.samples_at_once(x)

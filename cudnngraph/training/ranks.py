@@ -13,6 +13,7 @@ from ..backends.registry import devices
 from ..core.arrays import Array
 from ..core.errors import ArgumentError, DeviceError, Error, UnsupportedError
 from ..core.extras import import_extra
+from ..core.wording import show_value
 from ..runtime.handle import Handle
 
 T = TypeVar("T")
@@ -30,7 +31,9 @@ class Ranks:
 
     def __init__(self, communicator: Any = None) -> None:
         if communicator is not None and not (all(hasattr(communicator, each) for each in METHODS) and communicator):
-            raise ArgumentError(f"communicator must be an mpi4py one, such as MPI.COMM_WORLD, not {communicator!r}.")
+            raise ArgumentError(
+                f"communicator must be an mpi4py one, such as MPI.COMM_WORLD, not {show_value(communicator)}."
+            )
         self._communicator = communicator
         self.rank: int = 0 if communicator is None else communicator.Get_rank()
         self.size: int = 1 if communicator is None else communicator.Get_size()
