@@ -303,16 +303,6 @@ def test_injected_faults(rig):
         plan.config.build()
 
 
-def test_a_config_is_rebuilt_from_its_name(rig):
-    case = Case(rig)
-    plan = first_plan(case.graph(), lambda config: config.knobs and not config.compiles_at_run_time)
-    again = case.graph().config_named(plan.config.name).build()
-    assert json.loads(again.json())["engine"] == json.loads(plan.json())["engine"]
-    assert again.config.notes == plan.config.notes
-    with pytest.raises(ArgumentError, match="does not name"):
-        case.graph().config_named("fastest")
-
-
 def test_plan_mistakes(rig):
     case = Case(rig, pitch=16)
     plan = first_plan(case.graph(), lambda config: not config.compiles_at_run_time, with_workspace=True)

@@ -10,6 +10,7 @@ from ...core.arrays import Array
 from ...core.borrowed import Borrowed
 from ...core.errors import OutOfMemoryError
 from ...core.flags import DataType
+from ...core.memory import SMALLER_DATA
 from ...core.wording import show_bytes
 from ..interface import Memory, Segment, Task
 from . import borrowing
@@ -17,7 +18,7 @@ from .compiler import Kernels
 from .nvidia import loading
 from .nvidia.cudnn import Handle
 from .nvidia.driver import Context, DeviceMemory, Event, Stream
-from .planner import Planner, version
+from .planner import Planner
 from .segment import Assembler
 from .transfers import Downloader, Uploader
 
@@ -32,7 +33,7 @@ class CudaBackend(Planner):
         self._kernels = Kernels(self._context)
         self._uploader, self._downloader = Uploader(self._stream), Downloader(self._stream)
         gpu = self._context.device
-        libraries = ", ".join(map(version, (loading.cudnn(), loading.driver(), loading.nvrtc())))
+        libraries = ", ".join(each.title for each in (loading.cudnn(), loading.driver(), loading.nvrtc()))
         self.gpu, self.device = index, f"cuda:{index}"
         self.description = f"{gpu.name}, {libraries}"
         self.fingerprint = f"{self.description}, sm_{gpu.sm}, {gpu.multiprocessors} multiprocessors"
@@ -45,7 +46,7 @@ class CudaBackend(Planner):
         except OutOfMemoryError:
             raise OutOfMemoryError(
                 f"{show_bytes(nbytes)} is needed, but {show_bytes(self.free_bytes())} is free on {self.device}. "
-                "Use a smaller batch or image."
+                f"{SMALLER_DATA}"
             ) from None
         self._stream.memset(block.address, 0, nbytes)
         return Memory(block.address, nbytes, block)

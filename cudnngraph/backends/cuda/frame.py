@@ -7,8 +7,8 @@ from typing import Any
 from ...core.errors import UnsupportedError
 from ...core.flags import DataType
 from ...graph.operands import Operand, Output
-from ..interface import ALIGNMENT
-from .actions import Action, Launch, round_up
+from ..interface import aligned
+from .actions import Action, Launch
 from .arguments import LARGEST_INDEX, NULL, Address, Struct
 from .convolution.problem import Operands, Problem
 
@@ -45,7 +45,7 @@ class Frame:
     def temporary(self, count: int, dtype: DataType) -> Address:
         """Garbage, for this step alone."""
         require_indexable("a temporary array", count)
-        nbytes = round_up(count * dtype.itemsize, ALIGNMENT)
+        nbytes = aligned(count * dtype.itemsize)
         if self._scratch_bytes is None or self.scratch_used + nbytes <= self._scratch_bytes:
             address = self._scratch + self.scratch_used
             self.scratch_used += nbytes

@@ -18,10 +18,6 @@ from .nvidia.cudnn import Handle
 from .nvidia.plans import Target
 
 
-def version(library: loading.Library) -> str:
-    return f"{library.name} {'.'.join(map(str, library.version))}"
-
-
 class Planner(Backend):
     dtypes = frozenset(dtype for dtype in DataType if dtype.is_real)
 
@@ -50,7 +46,7 @@ class TargetBackend(Planner):
         self._total_bytes = int(target.properties["totalGlobalMem"])
         self.device = name
         self.cudnn_version = loading.cudnn().version
-        self.description = f"{target.properties['deviceName']} (not present), {version(loading.cudnn())}"
+        self.description = f"{target.properties['deviceName']} (not present), {loading.cudnn().title}"
         self.fingerprint = self.description
 
     def free_bytes(self) -> int:

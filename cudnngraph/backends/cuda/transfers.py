@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.arrays import Array
-from ..interface import ALIGNMENT
-from .actions import round_up
+from ..interface import aligned
 from .nvidia.driver import Event, Stream, pinned_bytes
 
 # A staging buffer has room for this many of the largest write, which is a few steps' worth.
@@ -46,7 +45,7 @@ class Uploader:
             staged = self._buffers[0].bytes[self._used : self._used + part.nbytes]
             staged[:] = part
             self._stream.upload(address + first, staged)
-            self._used += round_up(part.nbytes, ALIGNMENT)
+            self._used += aligned(part.nbytes)
 
     def _grow(self, nbytes: int) -> None:
         wanted = min(max(WRITES_PER_BUFFER * nbytes, LEAST_BUFFER_BYTES), MOST_BUFFER_BYTES)

@@ -3,10 +3,10 @@
 import ctypes
 from typing import Any
 
-from cudnngraph.backends.cuda.nvidia import loading
-from cudnngraph.backends.cuda.nvidia.cudnn_abi import Status
-from cudnngraph.backends.cuda.nvidia.driver import Stream
-from cudnngraph.core.errors import DeviceError, OutOfMemoryError
+from ....core.errors import DeviceError, OutOfMemoryError
+from . import loading
+from .cudnn_abi import Status
+from .driver import Stream
 
 _OUT_OF_MEMORY = (
     Status.INTERNAL_ERROR_HOST_ALLOCATION_FAILED,

@@ -132,7 +132,6 @@ class DescriptorType(IntEnum):
     ENGINECFG = 3
     ENGINEHEUR = 4
     EXECUTION_PLAN = 5
-    KNOB_CHOICE = 7
     OPERATION_CONVOLUTION_FORWARD = 10
     OPERATION_CONVOLUTION_BACKWARD_FILTER = 11
     OPERATION_CONVOLUTION_BACKWARD_DATA = 12
@@ -153,7 +152,6 @@ class AttributeType(IntEnum):
     VOID_PTR = 6
     CONVOLUTION_MODE = 7
     HEUR_MODE = 8
-    KNOB_TYPE = 9
     NAN_PROPOGATION = 10  # cuDNN's spelling
     NUMERICAL_NOTE = 11
     POINTWISE_MODE = 14
@@ -182,14 +180,11 @@ class Attribute(IntEnum):
     ENGINEHEUR_RESULTS = 202
     ENGINEHEUR_DEVICEPROP = 204
     ENGINECFG_ENGINE = 300
-    ENGINECFG_KNOB_CHOICES = 302
     EXECUTION_PLAN_HANDLE = 400
     EXECUTION_PLAN_ENGINE_CONFIG = 401
     EXECUTION_PLAN_WORKSPACE_SIZE = 402
     EXECUTION_PLAN_JSON_REPRESENTATION = 405
     EXECUTION_PLAN_DEVICEPROP = 407
-    KNOB_CHOICE_KNOB_TYPE = 600
-    KNOB_CHOICE_KNOB_VALUE = 601
     OPERATION_CONVOLUTION_FORWARD_ALPHA = 700
     OPERATION_CONVOLUTION_FORWARD_BETA = 701
     OPERATION_CONVOLUTION_FORWARD_CONV_DESC = 702
@@ -226,11 +221,9 @@ class Attribute(IntEnum):
     VARIANT_PACK_UNIQUE_IDS = 1000
     VARIANT_PACK_DATA_POINTERS = 1001
     VARIANT_PACK_WORKSPACE = 1003
-    ENGINE_OPERATION_GRAPH = 1300
     ENGINE_GLOBAL_INDEX = 1301
     ENGINE_NUMERICAL_NOTE = 1303
     ENGINE_BEHAVIOR_NOTE = 1305
-    ENGINE_DEVICEPROP = 1307
     DEVICEPROP_HANDLE = 2701
     DEVICEPROP_JSON_REPRESENTATION = 2702
 
@@ -287,7 +280,6 @@ ELEMENT_TYPES: dict[AttributeType, str] = {
     AttributeType.VOID_PTR: "void*",
     AttributeType.CONVOLUTION_MODE: "cudnnConvolutionMode_t",
     AttributeType.HEUR_MODE: "cudnnBackendHeurMode_t",
-    AttributeType.KNOB_TYPE: "cudnnBackendKnobType_t",
     AttributeType.NAN_PROPOGATION: "cudnnNanPropagation_t",
     AttributeType.NUMERICAL_NOTE: "cudnnBackendNumericalNote_t",
     AttributeType.POINTWISE_MODE: "cudnnPointwiseMode_t",
@@ -370,7 +362,6 @@ _PLAIN_TYPES: dict[str, Any] = {
     "float": ctypes.c_float,
     "double": ctypes.c_double,
     "const char*": ctypes.c_char_p,
-    "cudnnBackendKnobType_t": ctypes.c_int,
     **{c_name: ctypes.c_int for c_name, _ in ENUMS.values()},
     **dict.fromkeys((_HANDLE, _TENSOR, _FILTER, _CONVOLUTION, _BACKEND, "cudaStream_t"), ctypes.c_void_p),
 }

@@ -4,10 +4,10 @@ import ctypes
 from collections.abc import Mapping
 from typing import Any, Self
 
-from cudnngraph.backends.cuda.nvidia import cudnn_abi as abi
-from cudnngraph.backends.cuda.nvidia.cudnn import call
-from cudnngraph.backends.cuda.nvidia.cudnn_abi import Attribute, AttributeType, DescriptorType
-from cudnngraph.backends.cuda.nvidia.lifetime import on_collection
+from . import cudnn_abi as abi
+from .cudnn import call
+from .cudnn_abi import Attribute, AttributeType, DescriptorType
+from .lifetime import on_collection
 
 _TYPE_OF_VALUE: dict[type, AttributeType] = {
     bool: AttributeType.BOOLEAN,
@@ -67,9 +67,9 @@ class Descriptor:
         elements = _array(kind, most)
         return list(elements[: self._read(attribute, kind, elements)])
 
-    def integer(self, attribute: Attribute, kind: AttributeType = AttributeType.INT64) -> int:
-        elements = _array(kind, 1)
-        self._read(attribute, kind, elements)
+    def integer(self, attribute: Attribute) -> int:
+        elements = _array(AttributeType.INT64, 1)
+        self._read(attribute, AttributeType.INT64, elements)
         return int(elements[0])
 
     def text(self, attribute: Attribute) -> str:
@@ -91,16 +91,7 @@ class Descriptor:
 
     def _read(self, attribute: Attribute, kind: AttributeType, elements: Any) -> int:
         count, room = ctypes.c_int64(), 0 if elements is None else len(elements)
-        call(
-            self.api,
-            "cudnnBackendGetAttribute",
-            self.raw,
-            attribute,
-            kind,
-            room,
-            ctypes.byref(count),
-            elements,
-        )
+        call(self.api, "cudnnBackendGetAttribute", self.raw, attribute, kind, room, ctypes.byref(count), elements)
         return count.value
 
 

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cudnngraph.backends.cuda.nvidia import loading
-from cudnngraph.backends.cuda.nvidia.lifetime import on_collection, releases_postponed
-from cudnngraph.core.errors import ArgumentError, DeviceError, OutOfMemoryError, blaming
+from ....core.errors import ArgumentError, DeviceError, OutOfMemoryError, blaming
+from . import loading
+from .lifetime import on_collection, releases_postponed
 
 KernelArgument: TypeAlias = "ctypes._SimpleCData[Any] | ctypes.Structure"
 Extent: TypeAlias = int | tuple[int, ...]
@@ -292,18 +292,11 @@ class Kernel:
         with blaming(f'kernel "{name}"'):
             self._raw = module.context.call("cuModuleGetFunction", module.raw, name.encode())
 
-    def launch(
-        self,
-        stream: Stream,
-        grid: Extent,
-        block: Extent,
-        arguments: Sequence[KernelArgument],
-        shared_bytes: int = 0,
-    ) -> None:
+    def launch(self, stream: Stream, grid: Extent, block: Extent, arguments: Sequence[KernelArgument]) -> None:
         """Enqueue the kernel. Each argument is a ctypes value of its C type; a pointer is a `c_void_p`."""
         values = tuple(a if isinstance(a, ctypes.Structure) else _plain_value(a) for a in arguments)
         types = tuple(None if isinstance(a, ctypes.Structure) else type(a) for a in arguments)
-        shape = (*_three_axes(grid), *_three_axes(block), shared_bytes)
+        shape = (*_three_axes(grid), *_three_axes(block), 0)  # no dynamic shared memory
         with blaming(f'kernel "{self.name}"'):
             stream.context.call("cuLaunchKernel", self._raw, *shape, stream.raw, (values, types), 0)
         stream.keep_if_capturing(self)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from cudnngraph.backends.cuda.nvidia import cudnn_abi as abi
-from cudnngraph.backends.cuda.nvidia.cudnn import Handle, call, status_name
-from cudnngraph.backends.cuda.nvidia.cudnn_abi import DataType, MathType, TensorFormat
-from cudnngraph.backends.cuda.nvidia.lifetime import on_collection
-from cudnngraph.backends.cuda.nvidia.problem import Layout, Pass, Window
-from cudnngraph.core.errors import ArgumentError, ShapeError, UnsupportedError
+from ....core.errors import ArgumentError, ShapeError, UnsupportedError
+from . import cudnn_abi as abi
+from .cudnn import Handle, call, status_name
+from .cudnn_abi import DataType, MathType, TensorFormat
+from .lifetime import on_collection
+from .problem import Layout, Pass, Window
 
 LARGEST_SPAN = 2**31 - 1  # elements; these calls index with 32 bits
 

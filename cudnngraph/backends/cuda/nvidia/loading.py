@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cudnngraph.backends.cuda.nvidia import cudnn_abi
-from cudnngraph.core.errors import DeviceError
+from ....core.cgroups import system_text
+from ....core.errors import DeviceError
+from . import cudnn_abi
 
 OLDEST_CUDA = 12
 OLDEST_CUDNN = (9, 19)
@@ -30,8 +31,12 @@ class Library:
     version: tuple[int, ...]
     api: Any
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} {_dotted(self.version)}"
+
     def __str__(self) -> str:
-        return f"{self.name} {_dotted(self.version)} ({self.path})"
+        return f"{self.title} ({self.path})"
 
 
 @functools.cache
@@ -150,8 +155,7 @@ def _open_cudnn() -> tuple[ctypes.CDLL, str]:
 
 def _mapped_path(name: str) -> str:
     """Where the system's loader found a library, or just its name if the system does not tell."""
-    maps = Path("/proc/self/maps")
-    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
+    lines = system_text(Path("/proc/self/maps")).splitlines()
     return next((line.split(maxsplit=5)[-1] for line in lines if f"/{name}" in line), name)
 
 

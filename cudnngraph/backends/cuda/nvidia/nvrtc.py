@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cudnngraph.backends.cuda.nvidia import loading
-from cudnngraph.core.errors import DeviceError
+from ....core.errors import DeviceError
+from . import loading
 
 
 class CompileError(DeviceError):
@@ -19,7 +19,6 @@ def compile_cubin(
     name: str = "kernels.cu",
     include: Sequence[Path] = (),
     defines: Mapping[str, object] | None = None,
-    options: Sequence[str] = (),
 ) -> bytes:
     """Compile C++17 for one architecture, such as 90. cuda_fp16.h and cuda_bf16.h can always be included.
 
@@ -32,7 +31,6 @@ def compile_cubin(
         "--std=c++17",
         *(f"-I{folder}" for folder in (*include, loading.runtime_headers())),
         *(f"-D{macro}={value}" for macro, value in (defines or {}).items()),
-        *options,
     ]
     program = _call(api, "nvrtcCreateProgram", source.encode(), name.encode(), 0, [], [])
     try:

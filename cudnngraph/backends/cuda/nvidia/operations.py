@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from cudnngraph.backends.cuda.nvidia.cudnn_abi import (
+from .cudnn_abi import (
     Attribute,
     AttributeType,
     DataType,
@@ -12,8 +12,8 @@ from cudnngraph.backends.cuda.nvidia.cudnn_abi import (
     NanPropagation,
     PointwiseMode,
 )
-from cudnngraph.backends.cuda.nvidia.descriptor import Descriptor
-from cudnngraph.backends.cuda.nvidia.problem import Layout, Pass, Window
+from .descriptor import Descriptor
+from .problem import Layout, Pass, Window
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ plan.bind({x: x_address, w: w_address, y: y_address}, workspace).run()
 
 import ctypes
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cudnngraph.backends.cuda.nvidia import loading
-from cudnngraph.backends.cuda.nvidia.cudnn import Handle, NotSupportedError
-from cudnngraph.backends.cuda.nvidia.cudnn_abi import (
+from ....core.errors import ArgumentError, StateError
+from ....core.lazy import cached_property
+from . import loading
+from .cudnn import Handle, NotSupportedError
+from .cudnn_abi import (
     Attribute,
     AttributeType,
     BehaviorNote,
@@ -22,14 +23,11 @@ from cudnngraph.backends.cuda.nvidia.cudnn_abi import (
     HeuristicMode,
     NumericalNote,
 )
-from cudnngraph.backends.cuda.nvidia.descriptor import Descriptor
-from cudnngraph.backends.cuda.nvidia.operations import Operation, Tensor
-from cudnngraph.core.errors import ArgumentError, StateError
-from cudnngraph.core.lazy import cached_property
+from .descriptor import Descriptor
+from .operations import Operation, Tensor
 
 _DEVICES = Path(__file__).parent / "devices"
 _MOST_NOTES = 32
-_MOST_KNOBS = 64
 
 
 class Target:
@@ -76,7 +74,7 @@ class OperationGraph:
         self._descriptor.set(Attribute.OPERATIONGRAPH_OPS, [each.describe(api, described) for each in operations])
         _finalize_for(device, self._descriptor, handle=Attribute.OPERATIONGRAPH_HANDLE)
 
-    def configs(self, mode: HeuristicMode, most: int | None = None) -> list["EngineConfig"]:
+    def configs(self, mode: HeuristicMode) -> list["EngineConfig"]:
         """What a heuristic suggests, best first. There may be none, and any of them may fail to build."""
         attributes = {Attribute.ENGINEHEUR_OPERATION_GRAPH: self._descriptor, Attribute.ENGINEHEUR_MODE: mode}
         heuristic = Descriptor(self.device.api, DescriptorType.ENGINEHEUR, attributes)
@@ -85,30 +83,7 @@ class OperationGraph:
             found = heuristic.descriptors(Attribute.ENGINEHEUR_RESULTS, DescriptorType.ENGINECFG)
         except NotSupportedError:  # cuDNN's other way to say "none"
             return []
-        return [EngineConfig(self, descriptor) for descriptor in found[:most]]
-
-    def config_named(self, name: str) -> "EngineConfig":
-        """The config with this `EngineConfig.name`, made without asking a heuristic."""
-        if not re.fullmatch(r"eng\d{1,9}(_k\d{1,9}=-?\d{1,18})*", name):
-            raise ArgumentError(f'"{name}" does not name an engine config, as "eng7_k2=1_k14=3" does.')
-        index, *numbers = map(int, re.findall(r"-?\d+", name))
-        api = self.device.api
-        attributes = {
-            Attribute.ENGINE_OPERATION_GRAPH: self._descriptor,
-            Attribute.ENGINE_GLOBAL_INDEX: index,
-        }
-        engine = Descriptor(api, DescriptorType.ENGINE, attributes)
-        _finalize_for(self.device, engine, target=Attribute.ENGINE_DEVICEPROP)
-        config = Descriptor(api, DescriptorType.ENGINECFG, {Attribute.ENGINECFG_ENGINE: engine})
-        choices = [
-            Descriptor(api, DescriptorType.KNOB_CHOICE, {Attribute.KNOB_CHOICE_KNOB_VALUE: value})
-            .set(Attribute.KNOB_CHOICE_KNOB_TYPE, knob, AttributeType.KNOB_TYPE)
-            .finalize()
-            for knob, value in zip(numbers[::2], numbers[1::2], strict=True)
-        ]
-        if choices:
-            config.set(Attribute.ENGINECFG_KNOB_CHOICES, choices)
-        return EngineConfig(self, config.finalize())
+        return [EngineConfig(self, descriptor) for descriptor in found]
 
 
 class EngineConfig:
@@ -119,20 +94,6 @@ class EngineConfig:
         self._descriptor = descriptor
         (self._engine,) = descriptor.descriptors(Attribute.ENGINECFG_ENGINE, DescriptorType.ENGINE, 1)
         self.index = self._engine.integer(Attribute.ENGINE_GLOBAL_INDEX)
-
-    @cached_property
-    def knobs(self) -> dict[int, int]:
-        choices = self._descriptor.descriptors(
-            Attribute.ENGINECFG_KNOB_CHOICES, DescriptorType.KNOB_CHOICE, _MOST_KNOBS
-        )
-        knobs = [choice.integer(Attribute.KNOB_CHOICE_KNOB_TYPE, AttributeType.KNOB_TYPE) for choice in choices]
-        values = [choice.integer(Attribute.KNOB_CHOICE_KNOB_VALUE) for choice in choices]
-        return dict(sorted(zip(knobs, values, strict=True)))
-
-    @property
-    def name(self) -> str:
-        """Such as "eng7_k2=1_k14=3". It holds across processes, but not across cuDNN versions."""
-        return "_".join([f"eng{self.index}", *(f"k{knob}={value}" for knob, value in self.knobs.items())])
 
     @cached_property
     def notes(self) -> frozenset[NumericalNote]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Self
 
-from cudnngraph.backends.cuda.nvidia.cudnn_abi import ConvolutionMode, DataType
-from cudnngraph.core.errors import ArgumentError, ShapeError
+from ....core.errors import ArgumentError, ShapeError
+from .cudnn_abi import ConvolutionMode, DataType
 
 
 class Pass(Enum):
@@ -60,10 +60,7 @@ class Window:
     mode: ConvolutionMode = ConvolutionMode.CROSS_CORRELATION
 
     def __post_init__(self) -> None:
-        if {len(self.pad_before), len(self.pad_after), len(self.stride), len(self.dilation)} not in (
-            {2},
-            {3},
-        ):
+        if {len(self.pad_before), len(self.pad_after), len(self.stride), len(self.dilation)} not in ({2}, {3}):
             raise ShapeError(f"cuDNN convolves over 2 or 3 axes, but got {self}.")
         if min(*self.pad_before, *self.pad_after) < 0 or min(*self.stride, *self.dilation, self.groups) < 1:
             raise ArgumentError(f"cuDNN needs padding from 0, and the rest from 1, but got {self}.")

@@ -2,13 +2,12 @@
 
 import math
 
-from ....core.checks import MAX_SIZE
 from ....core.errors import UnsupportedError
 from ....core.flags import DataType, PoolingMode
 from ....graph import steps
 from ....graph.operands import Slot
 from ..actions import WARP, blocks
-from ..arguments import NULL, Address, Struct, divisor, extent, three_axes, window
+from ..arguments import LARGEST_INDEX, NULL, Address, Struct, divisor, extent, three_axes, window
 from ..frame import Frame
 from .elementwise import by_elements
 from .table import lower
@@ -18,7 +17,7 @@ ENOUGH_THREADS = 2**16
 
 
 def _pooling(pooling: steps.Pooling) -> Struct:
-    if math.prod(pooling.window.kernel) > MAX_SIZE:  # the kernels count a window's taps, padding too, in 32 bits
+    if math.prod(pooling.window.kernel) > LARGEST_INDEX:  # the kernels count a window's taps, padding too
         raise UnsupportedError(f"cuda pools at most 2^31 - 1 taps, not {pooling.window.kernel}. Use a smaller window.")
     modes = pooling.mode is PoolingMode.MAX, pooling.mode is PoolingMode.AVERAGE_INCLUDE_PADDING
     return window(pooling.window), three_axes(pooling.after, 0), *modes, pooling.propagate_nan
