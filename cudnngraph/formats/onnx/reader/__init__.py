@@ -13,9 +13,10 @@ from ....core.wording import show_dims
 from ....graph.graph import Graph
 from ...model import Model
 from .inputs import Inputs
+from .messages import reading
 from .naming import Assembly
 from .source import Source
-from .translation import reading, require_known_ops, translate
+from .translation import require_known_ops, translate
 
 
 def read(path: Path) -> Model:

@@ -18,6 +18,11 @@ Item: TypeAlias = Constant | Value
 Rule: TypeAlias = Callable[["Call"], Item | Sequence[Item]]
 
 
+def as_written(number: float) -> float:
+    """A float32's shortest decimal: 0.01, and not 0.009999999776."""
+    return float(str(np.float32(number)))
+
+
 class Call:
     """It notes which attributes were asked for, so that no other is passed over."""
 
@@ -34,8 +39,12 @@ class Call:
             return default
         value = onnx.helper.get_attribute_value(self._attributes[name])
         if isinstance(value, float):
-            return float(str(np.float32(value)))  # 0.01, and not 0.009999999776
+            return as_written(value)
         return value.decode() if isinstance(value, bytes) else tuple(value) if isinstance(value, list) else value
+
+    def pass_over(self, *names: str) -> None:
+        """Allow attributes that cannot change the result."""
+        self.unread.difference_update(names)
 
     def one_of(self, name: str, default: Any, *supported: Any) -> Any:
         if (value := self.attribute(name, default)) not in supported:
@@ -58,6 +67,10 @@ class Call:
 
     def draft(self, index: int = 0) -> Draft:
         return self.value(index).draft
+
+    @property
+    def drafts(self) -> list[Draft]:
+        return [self.draft(index) for index in range(len(self.inputs))]
 
     def constant(self, index: int) -> Constant:
         if not isinstance(item := self.item(index), Constant):

@@ -10,8 +10,9 @@ import onnx
 from ....core.arrays import Array
 from ....core.errors import UnsupportedError
 from .call import Call
+from .messages import type_name
 from .rearranging import RESHAPES, new_dims, slices
-from .source import NUMBERS, type_name
+from .source import NUMBERS
 from .values import Constant
 
 
@@ -63,7 +64,7 @@ def _expand(call: Call, x: Array, dims: Array) -> Any:
 def _cast(call: Call, x: Array) -> Any:
     if (to := call.attribute("to")) not in NUMBERS:
         raise UnsupportedError(f"to={type_name(to)} is not supported.")
-    call.attribute("saturate"), call.attribute("round_mode")  # only for 8-bit floats
+    call.pass_over("saturate", "round_mode")  # only for 8-bit floats
     return x.astype(onnx.helper.tensor_dtype_to_np_dtype(to))
 
 

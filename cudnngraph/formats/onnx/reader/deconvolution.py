@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from ....core.checks import Dims, Padding
 from ....core.errors import ArgumentError, ShapeError, UnsupportedError, blaming
 from ....core.geometry import slide_back
+from ....core.lazy import cached_property
 from ....core.wording import show_dims
 from ....graph import ops
 from .values import Constant, Draft, Value, apply

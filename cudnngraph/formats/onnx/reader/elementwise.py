@@ -12,8 +12,8 @@ from ....core.geometry import pad_pairs
 from ....core.wording import show_dims
 from ....graph import ops
 from ....graph.ops.normalising import SoftmaxScope
-from .call import Call, Rule
-from .source import type_name
+from .call import Call, Rule, as_written
+from .messages import type_name
 from .values import Choice, Constant, Draft, Flat, Permuted, Value
 
 ACTIVATIONS = {  # with the default of alpha
@@ -61,7 +61,7 @@ def _prelu(call: Call) -> Value:
 def _arithmetic(call: Call) -> Value:
     """Add, Sub, Mul and Div."""
     first, second = call.items
-    call.attribute("broadcast")  # of opset 6, as is `axis`
+    call.pass_over("broadcast")  # of opset 6, as is `axis`
     axis = call.attribute("axis")
     if isinstance(first, Value) and isinstance(second, Value):
         return _of_values(call, first, second)
@@ -105,7 +105,7 @@ def _of_values(call: Call, first: Value, second: Value) -> Value:
 
 
 def _alike(call: Call) -> list[Draft]:
-    inputs = [call.draft(index) for index in range(len(call.inputs))]
+    inputs = call.drafts
     if len(shapes := {each.dims for each in inputs}) > 1:
         shown = " and ".join(f'"{each.name}" ({show_dims(each.dims)})' for each in inputs)
         if len(set(map(len, shapes))) == 1 and any(len({*sizes} - {1}) > 1 for sizes in zip(*shapes, strict=True)):
@@ -183,15 +183,15 @@ def _batch_norm(call: Call) -> Value:
 
 def _dropout(call: Call) -> Value:
     _require_inference(call, call.setting(2, "training_mode"))
-    call.attribute("seed")  # masks come from the Builder's
-    return call.layer(ops.Dropout(rate=float(str(np.float32(call.setting(1, "ratio", 0.5))))), call.draft())
+    call.pass_over("seed")  # masks come from the Builder's
+    return call.layer(ops.Dropout(rate=as_written(call.setting(1, "ratio", 0.5))), call.draft())
 
 
 def _cast(call: Call) -> Value:
     own = call.source.inputs[0].type.tensor_type.elem_type
     if (to := call.attribute("to")) != own:
         raise UnsupportedError(f"to={type_name(to)} is not supported in a network of {type_name(own)}.")
-    call.attribute("saturate"), call.attribute("round_mode")  # only for 8-bit floats
+    call.pass_over("saturate", "round_mode")  # only for 8-bit floats
     return call.draft()
 
 

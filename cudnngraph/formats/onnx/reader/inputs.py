@@ -11,8 +11,8 @@ from ....core.checks import MAX_SPATIAL_AXES, Dims
 from ....core.errors import UnsupportedError
 from ....core.flags import DataType, Layout
 from .. import PLANNED_DIMS_KEY
-from .source import REALS, Source, type_name
-from .translation import reading
+from .messages import reading, type_name
+from .source import REALS, Source
 
 FREE_BATCH = 8  # but 1 for volumes
 FREE_SIZES = (64, 128, 256, 512, 224, 32, 28)

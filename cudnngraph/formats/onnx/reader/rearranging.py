@@ -85,7 +85,7 @@ def _require_channel_axis(call: Call, x: Draft) -> None:
 
 
 def _concat(call: Call) -> Value:
-    inputs = [call.draft(index) for index in range(len(call.inputs))]
+    inputs = call.drafts
     _require_channel_axis(call, inputs[0])
     return call.layer(ops.Concat(), *inputs)
 

@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from ....core.arrays import Array
 from ....core.errors import FileError, FormatError, UnsupportedError
+from .messages import type_name
 from .truncation import where_it_ends
 from .values import Constant
 
@@ -114,8 +115,3 @@ class Source:
             raise
         except OSError as error:
             raise FileError(f'"{name}" is stored in {file}, which cannot be read: {error.strerror}.') from error
-
-
-def type_name(data_type: int) -> str:
-    known = data_type in TensorProto.DataType.values()
-    return TensorProto.DataType.Name(data_type).lower() if known else f"type {data_type}"

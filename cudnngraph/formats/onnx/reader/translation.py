@@ -1,17 +1,16 @@
 """A file's nodes as layers, at one size of its inputs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from ....core.checks import Dims
-from ....core.errors import ArgumentError, Error, FormatError, UnsupportedError, blaming
+from ....core.errors import FormatError, UnsupportedError
 from ....core.flags import Layout
 from ....core.wording import show_names
 from . import elementwise, rearranging, windows
 from .call import Call, Item, Rule
 from .constants import FOLDS, fold
+from .messages import reading, title
 from .source import STANDARD_DOMAINS, Source
-from .truncation import title
 from .values import Constant, Draft, Permuted
 
 RULES: dict[str, Rule] = {**windows.RULES, **elementwise.RULES, **rearranging.RULES}
@@ -54,20 +53,6 @@ def translate(source: Source, layout: Layout, input_dims: Sequence[Dims]) -> tup
         with reading(f'output "{name}"'):
             outputs.append(_output(find(name), layout))
     return inputs, outputs
-
-
-@contextmanager
-def reading(subject: str) -> Iterator[None]:
-    """Whatever goes wrong inside is the file's doing, and not the caller's."""
-    with blaming(subject):
-        try:
-            yield
-        except ArgumentError as error:
-            raise UnsupportedError(str(error)) from error
-        except Error:
-            raise
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            raise FormatError(f"it is damaged ({type(error).__name__}: {error}).") from error
 
 
 def _results(call: Call) -> Sequence[Item]:

@@ -6,6 +6,8 @@ from contextlib import suppress
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from .messages import title
+
 GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 NODE = onnx.GraphProto.NODE_FIELD_NUMBER
 INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
@@ -27,10 +29,6 @@ def where_it_ends(data: bytes) -> str:
                     if names and names[0] in node.input:
                         return f'it is cut short in "{names[0]}" of {title(node)}'
     return "it is cut short, damaged or not an ONNX file"
-
-
-def title(node: onnx.NodeProto) -> str:
-    return f'{node.op_type} "{node.name or next(iter(node.output), "")}"'
 
 
 def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, bool]]:

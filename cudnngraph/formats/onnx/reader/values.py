@@ -7,12 +7,12 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from ....core.arrays import Array
 from ....core.checks import Dims
 from ....core.errors import ShapeError, UnsupportedError
 from ....core.flags import DataType
+from ....core.lazy import cached_property
 from ....graph import ops
 from ....graph.graph import output_dims
 from ....graph.operands import Slot

@@ -122,7 +122,8 @@ def _dense(call: Call) -> Value:
     value, weight, bias = call.value(), call.constant(1), call.optional(2)
     if len(value.dims) != 2 or len(weight.dims) != 2:
         raise UnsupportedError(f"only matrices are supported, not shapes {value.dims} and {weight.dims}.")
-    call.one_of("transA", 0, 0), call.attribute("broadcast")
+    call.one_of("transA", 0, 0)
+    call.pass_over("broadcast")
     matrix, alpha = weight.array if call.attribute("transB") else weight.array.T, call.attribute("alpha", 1)
     parameters = {"weight": replace(weight, array=matrix if alpha == 1 else alpha * matrix)}
     beta = call.attribute("beta", 1)
@@ -136,7 +137,8 @@ def _pool(call: Call) -> Value:
     x = _input(call)
     axes = len(x.pairs)
     kernel, stride = _per_axis(call, "kernel_shape", axes), _per_axis(call, "strides", axes)
-    call.one_of("dilations", (1,) * axes, (1,) * axes), call.attribute("storage_order")  # that is of the indices
+    call.one_of("dilations", (1,) * axes, (1,) * axes)
+    call.pass_over("storage_order")  # that is of the indices
     ceil_mode = bool(call.one_of("ceil_mode", 0, *((0, 1) if _auto_pad(call) == "NOTSET" else (0,))))
     own, is_same = _padding(call, x, kernel, stride)
     counted, uncounted = PoolingMode.AVERAGE_INCLUDE_PADDING, PoolingMode.AVERAGE_EXCLUDE_PADDING
@@ -164,7 +166,7 @@ def _global_pool(call: Call) -> Value:
         axes, keeps_axes = call.setting(1, "axes", ()), call.attribute("keepdims", 1)
         if not axes or {call.axis(axis, len(x.dims)) for axis in axes} != set(range(2, len(x.dims))):
             raise UnsupportedError(f"axes={axes} is not supported, only all the spatial axes.")
-        call.attribute("noop_with_empty_axes")
+        call.pass_over("noop_with_empty_axes")
     mode = PoolingMode.MAX if "Max" in call.kind else PoolingMode.AVERAGE_EXCLUDE_PADDING
     y = call.layer(ops.GlobalPool(mode=mode), x)
     return y if keeps_axes else Flat.of(f"{call.name}.flat", y)
@@ -188,13 +190,14 @@ def _resize(call: Call) -> Value:
 
 
 def _require_our_sampling(call: Call, linear: bool) -> None:
-    call.one_of("antialias", 0, 0), call.one_of("exclude_outside", 0, 0)
+    call.one_of("antialias", 0, 0)
+    call.one_of("exclude_outside", 0, 0)
     call.one_of("keep_aspect_ratio_policy", "stretch", "stretch")
-    call.attribute("cubic_coeff_a"), call.attribute("extrapolation_value")  # of modes that are refused
+    call.pass_over("cubic_coeff_a", "extrapolation_value")  # of modes that are refused
     others = () if linear else ("asymmetric", "tf_half_pixel_for_nn")
     centred = call.one_of("coordinate_transformation_mode", "half_pixel", *CENTRED, *others) in CENTRED
     if linear:
-        call.attribute("nearest_mode")
+        call.pass_over("nearest_mode")
     else:
         roundings = ("round_prefer_floor", "round_prefer_ceil") if centred else ("floor",)
         call.one_of("nearest_mode", "round_prefer_floor", *roundings)
