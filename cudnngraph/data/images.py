@@ -12,7 +12,7 @@ from ..core.arrays import Array
 from ..core.errors import ArgumentError, FormatError, ShapeError
 from ..core.files import as_path
 from .image_files import format_of, read_raster, write_raster
-from .raster import Raster, blockwise
+from .raster import Raster, blockwise, widened
 
 OVERSHOOT = 1.0  # how far outside [0, 1] a float may lie and still pass for noise, not for another scale
 
@@ -38,7 +38,7 @@ def write_image(path: str | os.PathLike[str], image: Any, *, dtype: DTypeLike | 
     """
     path, pages = as_path(path), _as_pages(arrays.real_array("image", image))
     if pages.dtype == bool:
-        pages = pages * np.uint8(255) if dtype is None else pages.astype(np.float32)
+        pages = widened(pages) if dtype is None else pages.astype(np.float32)
     stored = _default_dtype(path, pages) if dtype is None else _parse_dtype(dtype)
     if pages.dtype.kind != "f":
         if not _holds(stored, pages):
@@ -59,7 +59,7 @@ def read_pages(path: str | os.PathLike[str]) -> Array:
     raster = read_raster(as_path(path))
     if raster.palette is not None:
         return _palette_colours(raster.pixels, raster.palette)
-    return raster.pixels * np.uint8(255) if raster.pixels.dtype == bool else raster.pixels
+    return widened(raster.pixels)
 
 
 def write_pages(path: str | os.PathLike[str], pages: Array) -> None:

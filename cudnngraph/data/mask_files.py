@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..core.arrays import Array
 from ..core.errors import FormatError
 from ..core.files import as_path
+from ..core.lazy import cached_property
 from .image_files import read_raster
+from .raster import widened
 
 GREY_TO_COLOUR = 0x010101
 
@@ -63,9 +65,14 @@ def pack_colours(planes: Array) -> Array:
     return packed
 
 
+def unpack_colours(colours: ArrayLike) -> Array:
+    """From a list of 0xRRGGBB to (colours, 3) of uint8."""
+    return np.asarray(np.array(colours)[:, None] >> np.array([16, 8, 0]) & 255, np.uint8)
+
+
 def _as_integers(path: Path, pixels: Array) -> Array:
     if pixels.dtype.kind != "f":
-        return pixels * np.uint8(255) if pixels.dtype == bool else pixels
+        return widened(pixels)
     with np.errstate(invalid="ignore"):
         integers = pixels.astype(np.int32)
     if (changed := integers != pixels).any():

@@ -14,11 +14,11 @@ from ..core.errors import ArgumentError, FormatError
 from ..core.files import as_path
 from ..core.wording import show_names
 from .image_files import format_of, write_raster
-from .mask_files import GREY_TO_COLOUR, MaskFile, read_mask_pages
+from .mask_files import GREY_TO_COLOUR, MaskFile, read_mask_pages, unpack_colours
 from .mask_survey import MAX_CLASSES, Kind, Survey
 from .raster import Raster, blockwise
 
-__all__ = ["MaskCoding", "MaskFile", "read_mask", "read_mask_pages"]
+__all__ = ["MaskCoding", "read_mask", "read_mask_pages"]
 
 GREY_DTYPES = ("bool", *(f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)), "float32", "float64")
 
@@ -92,17 +92,19 @@ class MaskCoding:
         if labels.min() < 0 or labels.max() >= len(self.codes):
             raise ArgumentError(f"labels run from {labels.min()} to {labels.max()}, with {len(self.codes)} classes.")
         # (channels, classes)
-        values = _unpacked(self.codes).T if self.kind is Kind.COLOUR else np.array([self.codes]).astype(self.dtype)
+        values = unpack_colours(self.codes).T if self.kind is Kind.COLOUR else np.array([self.codes]).astype(self.dtype)
         pages = labels.reshape(-1, *labels.shape[-2:])
         pixels = np.stack([blockwise(channel.take, pages, values.dtype) for channel in values], axis=1)
-        write_raster(path, Raster(pixels, _unpacked(self.palette) if self.kind is Kind.PALETTE else None))
+        write_raster(path, Raster(pixels, unpack_colours(self.palette) if self.kind is Kind.PALETTE else None))
 
     def colours(self) -> Array:
         """(classes, 3) of uint8, for drawing: the masks' own where the eye can tell those apart."""
         if self.kind is Kind.PALETTE:
-            own = _unpacked(self.palette)[list(self.codes)]
+            own = unpack_colours(self.palette)[list(self.codes)]
         else:
-            own = _unpacked(self.codes if self.kind is Kind.COLOUR else np.clip(self.codes, 0, 255) * GREY_TO_COLOUR)
+            own = unpack_colours(
+                self.codes if self.kind is Kind.COLOUR else np.clip(self.codes, 0, 255) * GREY_TO_COLOUR
+            )
         gaps = np.abs(own[:, None].astype(int) - own).max(axis=-1)
         if gaps[np.triu_indices(len(own), 1)].min() >= 32:
             return own
@@ -138,7 +140,3 @@ class MaskCoding:
         # An optimiser may renumber a palette, and keeps only the look.
         renumbered = file.palette is not None and len(set(colours)) == len(colours)
         return [by_colour, by_value] if renumbered else [by_value, by_colour]
-
-
-def _unpacked(colours: Any) -> Array:
-    return np.asarray(np.array(colours)[:, None] >> np.array([16, 8, 0]) & 255, np.uint8)

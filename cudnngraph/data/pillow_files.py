@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import FormatError
-from .raster import Raster, import_codec, require_within_limit, row_bands, upright
+from .raster import Raster, import_codec, require_within_limit, row_bands, upright, widened
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -111,8 +111,7 @@ def _palette(image: "Image") -> Array:
 
 def _with_keyed_alpha(planes: Array, key: Any, depth: int) -> Array:
     """A file may name one colour as transparent."""
-    if planes.dtype == bool:
-        planes = planes * np.uint8(255)
+    planes = widened(planes)
     if depth < 8 and key < 2**depth:  # Pillow widens the pixels but not the key
         key *= 255 // (2**depth - 1)
     opaque = (planes != np.reshape(key, (-1, 1, 1))).any(axis=0, keepdims=True)

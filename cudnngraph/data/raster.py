@@ -65,6 +65,11 @@ def require_within_limit(path: Path, dims: Iterable[int]) -> None:
         )
 
 
+def widened(pixels: Array) -> Array:
+    """With one-bit pixels as 0 and 255."""
+    return pixels * np.uint8(255) if pixels.dtype == bool else pixels
+
+
 def upright(pixels: Array, orientation: object) -> Array:
     """`orientation` is the tag that EXIF and TIFF share. Any value but 2 to 8 leaves the pixels as they are."""
     if orientation in (5, 6, 7, 8):
