@@ -1,6 +1,7 @@
 """The command line: argument parsing and printing. Each command is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -26,6 +27,8 @@ FAILURE, INTERRUPTED = 1, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Gives the exit status, except that argparse itself exits with 2 on wrong usage."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be valid text
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *origin: _complain(f"warning: {message}")
         try:

@@ -11,6 +11,7 @@ from .channels import with_channels
 from .images import to_float
 
 SAMPLED_PIXELS = 2**18  # of a file, for its mean and spread
+RANGE_TOLERANCE = 8  # images whose ranges differ by more than this factor are of different kinds
 LEAST_SPREAD = 0.05  # of a channel, as a share of the largest: a constant one must not be magnified without end
 
 
@@ -46,6 +47,9 @@ class Levels:
     def full_range(self) -> float:
         """What PSNR takes as the peak, and what a sigma of 255 would be."""
         return 1.0 if 0 <= self.low <= self.high <= 1 and self.high - self.low > 0.5 else self.high - self.low or 1.0
+
+    def spans_about(self, full_range: float) -> bool:
+        return 1 / RANGE_TOLERANCE <= self.full_range / full_range <= RANGE_TOLERANCE
 
     @property
     def spread(self) -> Array:

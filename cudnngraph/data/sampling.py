@@ -14,6 +14,7 @@ from .collection import Collection
 
 VALIDATION_SHARE = 0.05
 MOST_VALIDATION_IMAGES = 2000
+MOST_CROPS_A_PASS = 256  # of one image; training on these still takes longer than reading it
 _SPLIT, _FILES, _WINDOW = range(3)  # streams of random numbers
 
 
@@ -34,29 +35,38 @@ def split(groups: Array, seed: int) -> tuple[Array, Array]:
 class Sampler:
     """An epoch draws on each of `images` as often as `counts` says, in random order.
 
-    Files that do not all fit in the collection's cache are taken in windows that do, so each is read once an epoch.
+    Files that do not all fit in the collection's cache are taken in windows that do, so each is read once a pass.
+    A pass is then cut short of an epoch, or a run on large photographs would never get past its first few.
     """
 
     def __init__(self, collection: Collection, images: Array, counts: Array, seed: int) -> None:
+        self._collection, self._images, self._seed = collection, images, seed
         self._sources, self._pages = collection.images[images].T
-        self._counts, self._seed = counts, seed
         self._file_bytes = np.array([survey.nbytes for survey in collection.surveys])
-        self._window_bytes = collection.cache_bytes // (1 if self._file_bytes.sum() < collection.cache_bytes else 3)
+        fits = self._file_bytes.sum() < collection.cache_bytes
+        self._window_bytes = collection.cache_bytes // (1 if fits else 3)
+        self._counts = counts if fits else np.minimum(counts, MOST_CROPS_A_PASS)
         self.image_count, self.epoch_size = len(images), int(counts.sum())
 
     def tickets(self, start: int = 0) -> Iterator[Ticket]:
         """Without end, from sample number `start`."""
-        first_epoch, skip = divmod(start, self.epoch_size)
-        for epoch in itertools.count(first_epoch):
-            for window, members in enumerate(self._windows(epoch)):
-                random = np.random.default_rng([self._seed, _WINDOW, epoch, window])
+        first_pass, skip = divmod(start, int(self._counts.sum()))
+        for number in itertools.count(first_pass):
+            for window, members in enumerate(self._windows(number)):
+                random = np.random.default_rng([self._seed, _WINDOW, number, window])
                 drawn = random.permutation(np.repeat(members, self._counts[members]))
                 rows = np.stack([self._sources[drawn], self._pages[drawn], random.integers(2**62, size=len(drawn))], 1)
                 yield from (Ticket(*row.tolist()) for row in rows[skip:])
                 skip = max(0, skip - len(rows))
 
-    def _windows(self, epoch: int) -> list[Array]:
-        order = np.random.default_rng([self._seed, _FILES, epoch]).permutation(len(self._file_bytes))
+    def spread(self, most: int) -> list[Ticket]:
+        """Up to that many, always the same, from as many images as can be."""
+        counts = np.minimum(self._counts, -(-most // self.image_count))
+        evenly = Sampler(self._collection, self._images, counts, self._seed)
+        return list(itertools.islice(evenly.tickets(), min(most, evenly.epoch_size)))
+
+    def _windows(self, pass_number: int) -> list[Array]:
+        order = np.random.default_rng([self._seed, _FILES, pass_number]).permutation(len(self._file_bytes))
         window_of_file = np.empty_like(order)
         window_of_file[order] = np.cumsum(self._file_bytes[order]) // self._window_bytes
         windows = window_of_file[self._sources]

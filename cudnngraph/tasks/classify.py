@@ -1,8 +1,8 @@
 """A class for every image."""
 
 import dataclasses
-import itertools
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ LONGEST_SIDE = 64  # larger images are shrunk to this
 MEASURED_FILES = 64  # for the usual size
 SHIFT = 1 / 14  # the most that a training image is moved, as a share of its side
 SHOWN_ROWS, SHOWN_COLUMNS = 4, 6
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 class Labelled:
@@ -46,6 +47,9 @@ class Labelled:
             if len(source.path.relative_to(folder).parts) < 2:
                 raise FormatError(f"{source.path} has no class. Put each class's images in a subfolder of its name.")
         self.classes = sorted({self._class_of(source) for source in self.sources})
+        nested = all(len(source.path.relative_to(folder).parts) > 2 for source in self.sources)
+        if nested and {name.lower() for name in self.classes} <= SPLIT_NAMES:
+            raise FormatError(f"{folder} holds {show_names(self.classes)}, which are not classes. Give one of them.")
 
     def usual_size(self) -> Dims:
         measured = self.sources[:: math.ceil(len(self.sources) / MEASURED_FILES)]
@@ -60,19 +64,21 @@ class Labelled:
 
         def read(source: Source) -> Contents:
             images = self._images(source)
-            names = map(str, self._idx_labels()) if self._idx else [self._class_of(source)] * len(images)
-            labels = np.array([label_of[name] for name in names], np.int32)
+            labels = np.array([label_of[name] for name in self.classes_in(source, len(images))], np.int32)
             if len(labels) != len(images):
                 raise FormatError(f"{source.path} has {len(images)} images, but {source.partner} {len(labels)} labels.")
             return Contents(resized(images, size), labels)
 
         return Collection(self.sources, read, show)
 
+    def classes_in(self, source: Source, pages: int) -> list[str]:
+        return list(map(str, self._idx_labels().tolist())) if self._idx else [self._class_of(source)] * pages
+
     def _images(self, source: Source) -> Array:
         return (sources.read_idx_images if self._idx else sources.read_images)(source).images
 
     def _class_of(self, source: Source) -> str:
-        return source.path.relative_to(self._folder).parts[0]
+        return os.fsencode(source.path.relative_to(self._folder).parts[0]).decode(errors="backslashreplace")
 
     def _idx_labels(self) -> Array:
         assert self._idx and self._idx.partner
@@ -106,7 +112,7 @@ class Classify(Job):
         data = Labelled(folder, "train")
         if len(data.classes) < 2:
             raise FormatError(f'{folder} has only the class "{data.classes[0]}". Give the folder that holds them all.')
-        self._classes, self._size = data.classes, data.usual_size()
+        self._data, self._classes, self._size = data, data.classes, data.usual_size()
         super().__init__(data.collection(self._classes, self._size, show))
 
     def facts(self) -> dict[str, Any]:
@@ -143,7 +149,7 @@ class Classify(Job):
         return float(tally[0] / tally[1])
 
     def panels(self, network: Network, sampler: Sampler) -> Panels:
-        tickets = list(itertools.islice(sampler.tickets(), min(SHOWN_ROWS * SHOWN_COLUMNS, sampler.epoch_size)))
+        tickets = sampler.spread(SHOWN_ROWS * SHOWN_COLUMNS)
         batch = self.batch(tickets, self._size, training=False)
         assert batch.target[0] is not None
         cells = []
@@ -153,8 +159,8 @@ class Classify(Job):
         return [cells[start : start + SHOWN_COLUMNS] for start in range(0, len(cells), SHOWN_COLUMNS)]
 
     def _groups(self) -> Array:
-        labels = (self.collection[index].targets for index in range(len(self.collection.sources)))
-        return np.concatenate([each for each in labels if each is not None])
+        files = zip(self.collection.sources, self.collection.surveys, strict=True)
+        return np.concatenate([self._data.classes_in(source, survey.shape[0]) for source, survey in files])
 
 
 def _shifted(x: Array, tickets: Sequence[Ticket]) -> Array:

@@ -44,15 +44,19 @@ def _restoring(model: Restorer, images: Path, targets: Path | None, sigma: float
         sigma = checks.optional(checks.positive)("the model's sigma", model.facts.get("sigma"))
         if sigma is None and model.facts.get("name") == "denoise":
             raise ArgumentError("give --targets CLEAN for noisy images, or --sigma S to add noise to clean ones.")
-    collection, rows = images_in(images, targets, "test"), []
+    collection = images_in(images, targets, "test")
+    rows: list[tuple[Record, Record]] = []  # where, and its figures
     full_range = collection.target_levels.full_range
-    for name, pages, clean_pages in _each_file(model, collection, images):
+    if "sigma" in model.facts and model.range and collection.target_levels.spans_about(model.range):
+        full_range = model.range  # or a folder of dim images would get less noise than the model learned
+    for path, pages, clean_pages in _each_file(model, collection):
+        name = os.path.relpath(path, images) if images.is_dir() else images.name
         for page, (given, clean) in enumerate(zip(pages, pages if clean_pages is None else clean_pages, strict=True)):
             given, clean = to_float(given), to_float(clean)
             if sigma is not None:
                 given = with_noise(given, sigma, full_range, seed=len(rows))
-            restored = model.restore(given[None], keep_alpha=False)[0]
-            given, restored = (with_channels(each, len(clean)) for each in (given, restored))
+            restored, scored = model.restore(path, given[None])[0], model.restored_channels(path, len(clean))
+            given, restored, clean = (with_channels(each, scored) for each in (given, restored, clean))
             row = {"psnr": scores.psnr(restored, clean, full_range), "ssim": scores.ssim(restored, clean, full_range)}
             if sigma is not None or targets:
                 row["input_psnr"] = scores.psnr(given, clean, full_range)
@@ -65,8 +69,8 @@ def _restoring(model: Restorer, images: Path, targets: Path | None, sigma: float
 def _segmenting(model: Segmenter, images: Path, masks: Path) -> Record:
     collection = Collection(sources.paired(images, masks), partial(read_masked, model.coding))
     counts = np.zeros((len(model.coding.names),) * 2, np.int64)
-    for _, pages, labels in _each_file(model, collection, images):
-        counts += scores.confusion(labels, model.label(pages), len(counts))
+    for path, pages, labels in _each_file(model, collection):
+        counts += scores.confusion(labels, model.label(path, pages), len(counts))
     ious = scores.iou(counts)
     return {
         "images": len(collection.images),
@@ -79,7 +83,7 @@ def _segmenting(model: Segmenter, images: Path, masks: Path) -> Record:
 def _classifying(model: Classifier, folder: Path) -> Record:
     collection = Labelled(folder, "test").collection(model.classes, model.size)
     counts = np.zeros((len(model.classes),) * 2, np.int64)
-    for _, pages, labels in _each_file(model, collection, folder):
+    for _, pages, labels in _each_file(model, collection):
         counts += scores.confusion(labels[None], model.probabilities(pages).argmax(axis=1)[None], len(counts))
     met = [
         (name, row[label] / row.sum())
@@ -93,10 +97,10 @@ def _classifying(model: Classifier, folder: Path) -> Record:
     }
 
 
-def _each_file(model: Trained, collection: Collection, root: Path) -> Iterator[tuple[str, Array, Any]]:
+def _each_file(model: Trained, collection: Collection) -> Iterator[tuple[Path, Array, Any]]:
     with progress_bar("evaluating", len(collection.sources)) as advance:
         for index, source in enumerate(collection.sources):
             images, targets = collection[index]
             model.check(source.path, images)
-            yield os.path.relpath(source.path, root) if root.is_dir() else root.name, images, targets
+            yield source.path, images, targets
             advance(source.path.name)

@@ -1,5 +1,7 @@
 """What the training run needs to know of a task."""
 
+import statistics
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +12,11 @@ import numpy as np
 from ..builder import Builder
 from ..core.arrays import Array
 from ..core.checks import Dims
-from ..data.channels import with_channels
+from ..core.wording import show_names
+from ..data.channels import colour_channels, with_channels
 from ..data.collection import Collection
 from ..data.images import to_float
+from ..data.levels import RANGE_TOLERANCE
 from ..data.sampling import Sampler, Ticket, random_crop, split
 from ..modules import Network
 from ..runtime.feeder import Batch
@@ -49,6 +53,7 @@ class Job(ABC):
 
     def __init__(self, collection: Collection) -> None:
         self.collection = collection
+        _warn_of_odd_files(collection)
 
     @abstractmethod
     def facts(self) -> dict[str, Any]:
@@ -101,3 +106,16 @@ class Job(ABC):
             assert pages is not None
             crop[...] = with_channels(to_float(random_crop(pages[page], side, dice)), len(crop))
         return crops
+
+
+def _warn_of_odd_files(collection: Collection) -> None:
+    files = list(zip(collection.sources, collection.surveys, strict=True))
+    usual = statistics.median_low(survey.levels.full_range for _, survey in files)
+    if wide := [source.path.name for source, survey in files if survey.levels.full_range > RANGE_TOLERANCE * usual]:
+        warnings.warn(
+            f"far brighter than the rest, and so setting the range of all: {show_names(wide, 5)}. Move away any stray.",
+            stacklevel=1,
+        )
+    unlike = ((source, survey.shape[1]) for source, survey in files if survey.shape[1] != collection.channels)
+    if cut := [source.path.name for source, channels in unlike if colour_channels(channels) < channels]:
+        warnings.warn(f"the last channel is taken for alpha, and left out, in: {show_names(cut, 5)}", stacklevel=1)

@@ -9,17 +9,17 @@ from pathlib import Path
 from ..core.errors import ArgumentError, FileError
 from ..core.files import write_atomically
 from ..core.progress import progress_bar
+from ..data.image_files import FORMATS, TIFF
 from ..data.images import read_pages, write_pages
 from . import sources
 from .trained import Classifier, Restorer, Segmenter
 
 CLASSES_FILE = "predictions.csv"
-TIFF_SUFFIXES = (".tif", ".tiff")
 
 
 def write_images(model: Restorer | Segmenter, inputs: Sequence[Path], folder: Path) -> list[Path]:
     """A result for each image, under its name and in its subfolder."""
-    outputs = {path: folder / _result_name(model, name) for path, name in _named_files(inputs)}
+    outputs = {path: folder / _result_name(model, name) for path, name in _named_files(inputs, folder)}
     _require_harmless(outputs)
     with progress_bar("predicting", len(outputs)) as advance:
         for path, output in outputs.items():
@@ -27,9 +27,9 @@ def write_images(model: Restorer | Segmenter, inputs: Sequence[Path], folder: Pa
             model.check(path, pages)
             _make_folder(output.parent)
             if isinstance(model, Segmenter):
-                model.coding.write(output, model.label(pages))
-            else:  # the last of a TIFF's channels is often one more stain
-                write_pages(output, model.restore(pages, keep_alpha=path.suffix.lower() not in TIFF_SUFFIXES))
+                model.coding.write(output, model.label(path, pages))
+            else:
+                write_pages(output, model.restore(path, pages))
             advance(path.name)
     return list(outputs.values())
 
@@ -37,7 +37,7 @@ def write_images(model: Restorer | Segmenter, inputs: Sequence[Path], folder: Pa
 def write_classes(model: Classifier, inputs: Sequence[Path], folder: Path) -> list[tuple[str, ...]]:
     """One table for all the images. Gives its rows."""
     rows: list[tuple[str, ...]] = [("file", "page", "class", "probability")]
-    paths = list(dict(_named_files(inputs)))
+    paths = list(dict(_named_files(inputs, folder)))
     _make_folder(folder)
     with progress_bar("predicting", len(paths)) as advance:
         for path in paths:
@@ -52,18 +52,20 @@ def write_classes(model: Classifier, inputs: Sequence[Path], folder: Path) -> li
     return rows
 
 
-def _named_files(inputs: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
+def _named_files(inputs: Sequence[Path], results: Path) -> Iterator[tuple[Path, Path]]:
     for given in inputs:
-        for path in sources.listed(given).files:
+        for path in sources.listed(given, results).files:
             yield path, path.relative_to(given) if given.is_dir() else Path(path.name)
 
 
 def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
     """The input's, unless its format cannot hold the result."""
     suffix = name.suffix.lower()
+    if suffix not in FORMATS:
+        return name.with_name(f"{name.name}.tif")
     if not isinstance(model, Segmenter):
         return name.with_suffix(".png") if suffix == ".gif" else name
-    if suffix in TIFF_SUFFIXES:
+    if FORMATS[suffix] is TIFF:
         return name
     needed = ".png" if model.coding.dtype in ("bool", "uint8", "uint16") else ".tif"
     return name if suffix == needed else name.with_suffix(needed)
@@ -76,7 +78,7 @@ def _require_harmless(outputs: dict[Path, Path]) -> None:
         if replaced := os.path.exists(output) and inputs.get(_identity(output)):  # noqa: PTH110 (this never raises)
             raise ArgumentError(f"the result for {path} would replace the input {replaced}. Choose another --out.")
         if (other := writers.setdefault(str(output), path)) != path:
-            raise ArgumentError(f"{other} and {path} would both be written to {output}. Predict them one at a time.")
+            raise ArgumentError(f"{other} and {path} would both be written to {output}. Give each its own --out.")
 
 
 def _identity(path: Path) -> tuple[int, int]:

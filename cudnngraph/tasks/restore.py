@@ -1,6 +1,5 @@
 """The tasks whose output is an image: denoising in three ways, and autoencoding."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,8 @@ def images_in(path: Path, targets: Path | None, idx_part: str, show: bool = True
 def with_noise(clean: Array, sigma: float, full_range: float, seed: int) -> Array:
     """Gaussian, neither clipped nor rounded. `sigma` is in 255ths of the range."""
     noise = np.random.default_rng(seed).standard_normal(clean.shape, np.float32)
-    return clean + np.float32(sigma / 255 * full_range) * noise
+    noisy: Array = clean + np.float32(sigma / 255 * full_range) * noise
+    return noisy
 
 
 class Restore(Job):
@@ -66,7 +66,7 @@ class Restore(Job):
         return scores.psnr_of(tally[0] / tally[1], self.collection.target_levels.full_range)
 
     def panels(self, network: Network, sampler: Sampler) -> Panels:
-        x, target = self._pair(list(itertools.islice(sampler.tickets(), SHOWN_CROPS)), shown_side(self.collection))
+        x, target = self._pair(sampler.spread(SHOWN_CROPS), shown_side(self.collection))
         levels, target_levels = self.collection.levels, self.collection.target_levels
         return [
             [("input", viewable(given, levels)), ("output", viewable(result, target_levels))]

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from datetime import timedelta
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..core.errors import DivergenceError
 from ..core.files import write_atomically
+from ..core.lazy import cached_property
 from ..core.progress import share_bar
 from ..core.wording import show_dims
 from ..data.ahead import map_ahead
@@ -42,11 +44,16 @@ def train(make_job: Callable[[], Job], request: Request, ranks: Ranks, say: Say)
     if first:
         run_folder.check_usable(request.folder, request.resume)
     job = make_job()
+    ranks.require_same(f"images with the checksum {job.collection.checksum}", "Give every rank the same files.")
     with run_folder.claimed(request.folder, request.resume) if first else nullcontext():
         begun = ranks.from_first((request.folder / MODEL_FILE).exists())
         if request.resume and not begun:
             say(f"{request.folder} has no checkpoint yet, so the run starts from the beginning.")
         network, plan = (starting.resumed if begun else starting.fresh)(job, request, ranks)
+        if plan.batch < ranks.size:
+            warnings.warn(
+                f"a batch of {plan.batch} leaves some of {ranks.size} ranks idle. Raise --batch.", stacklevel=1
+            )
         Run(job, network, plan, request, ranks, say).train()
 
 
@@ -89,9 +96,10 @@ class Run:
         if self._validation is not self._training:
             held = f"{self._validation.image_count:,} to validate on"
         where = self._network.builder.handle.device + f", in {ranks.size} processes" * (ranks.size > 1)
+        sample = show_dims(lowering.input_dims[0][1:])
         self._say(f"{self._job.describe()}.")
         self._say(f"Images: {self._training.image_count:,} to train on, and {held}.")
-        self._say(f"Network: {weights:,} weights, on {where}. Batch: {self._plan.batch} of {show_dims(self._size)}.")
+        self._say(f"Network: {weights:,} weights, on {where}. Batch: {self._plan.batch} of {sample}.")
         resuming = f", resumed at step {self._steps:,}" * (self._steps > 0)
         self._say(f"Budget: {self._plan.budget}{resuming}. Ctrl-C saves and stops.")
 
@@ -142,14 +150,17 @@ class Run:
         assert state
         state.optimizer = dataclasses.replace(state.optimizer, rate=share * self._plan.rate)
 
+    @cached_property
+    def _validation_batches(self) -> list[Batch]:
+        """This rank's. They are kept, since their files may not all fit in memory."""
+        tickets, size = self._validation.spread(self._job.validation_samples), self._network._lowering.input_dims[0][0]
+        own = [tickets[index] for index in self._ranks.share(len(tickets))]
+        return [self._job.batch(own[start : start + size], self._size, False) for start in range(0, len(own), size)]
+
     def _validate(self) -> tuple[float, float]:
         """The loss and metric on the same samples each time, whatever the number of ranks."""
-        count = min(self._job.validation_samples, self._validation.epoch_size)
-        share, size = self._ranks.share(count), self._network._lowering.input_dims[0][0]
-        tickets = list(itertools.islice(self._validation.tickets(), share.start, share.stop))
         parts = []
-        for start in range(0, len(tickets), size):
-            batch = self._job.batch(tickets[start : start + size], self._size, training=False)
+        for batch in self._validation_batches:
             loss, (y,) = self._feeder.score(batch, with_outputs=True)
             mean, weight = means_and_weights(loss)[0]
             parts.append((mean * weight, weight, self._job.tally(batch, y)))

@@ -1,4 +1,4 @@
-"""The files of a training run. See docs/formats.md."""
+"""The files of a training run. See docs/command-line.md."""
 
 import dataclasses
 import fcntl
@@ -16,6 +16,7 @@ from ..training.log import read_log
 from .budget import Budget
 
 LOG_FILE, CURVES_FILE, SAMPLES_FILE = "log.csv", "curves.png", "samples.png"
+RUN_FILES = (MODEL_FILE, LOG_FILE, CURVES_FILE, SAMPLES_FILE)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def check_usable(folder: Path, resume: bool) -> None:
         raise FileError(f"{folder} is a file. Give --out a folder.")
     if resume and not folder.is_dir():
         raise ArgumentError(f"there is no run to resume in {folder}. Check the path, or leave out --resume.")
-    taken = [name for name in (MODEL_FILE, LOG_FILE, CURVES_FILE, SAMPLES_FILE) if os.path.lexists(folder / name)]
+    taken = [name for name in RUN_FILES if os.path.lexists(folder / name)]
     if taken and not (resume and MODEL_FILE in taken):
         resuming = "Pass --resume to go on with it, or choose" if MODEL_FILE in taken else "Choose"
         raise ArgumentError(f"{folder} already has a run ({taken[0]}). {resuming} another --out.")

@@ -1,6 +1,5 @@
 """A class for every pixel."""
 
-import itertools
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -59,7 +58,7 @@ class Segment(Job):
         h = networks.standardised(b, x, self.collection.levels)
         y = networks.unet(b, h, recipe.widths, recipe.depths, self._classes)
         sampler, _ = self.samplers(dims[2:], b.seed)
-        labels = self._labels(list(itertools.islice(sampler.tickets(), COUNTED_CROPS)), dims[2])
+        labels = self._labels(sampler.spread(COUNTED_CROPS), dims[2])
         shares = np.maximum(np.bincount(labels.ravel(), minlength=self._classes) / labels.size, 1e-3)
         return Network(x, y, loss=CrossEntropy(tuple((shares**-RARITY_POWER).tolist())))
 
@@ -79,7 +78,7 @@ class Segment(Job):
         return float(np.nanmean(scores.iou(tally)))
 
     def panels(self, network: Network, sampler: Sampler) -> Panels:
-        tickets, side = list(itertools.islice(sampler.tickets(), SHOWN_CROPS)), shown_side(self.collection)
+        tickets, side = sampler.spread(SHOWN_CROPS), shown_side(self.collection)
         x, colours = self._crops(tickets, side), self._coding.colours().T / 255
         return [
             [

@@ -1,20 +1,37 @@
 """From the paths that a user gives to the files of a task."""
 
+import dataclasses
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..core.arrays import Array
-from ..core.errors import FormatError, ShapeError
+from ..core.errors import FileError, FormatError, ShapeError
 from ..core.wording import show_dims, show_names
 from ..data import folders
 from ..data.collection import Contents, Source
 from ..data.idx import find_idx, read_idx
 from ..data.images import read_pages
+from ..modules.saved import MODEL_FILE
+from .run_folder import RUN_FILES
 
 
-def listed(path: Path) -> folders.Listing:
+def listed(path: Path, results: Path | None = None) -> folders.Listing:
+    """Without our own pictures: those of any run folder below `path`, and what is in `results` if that is below it."""
     listing = folders.find_images(path)
+    runs = {each.parent for each in listing.skipped if each.name == MODEL_FILE}
+    ours = {folder / name for folder in runs for name in RUN_FILES}
+    below = None
+    if results and path.resolve() in results.resolve().parents:
+        below = path / results.resolve().relative_to(path.resolve())
+
+    def others(paths: Iterable[Path]) -> list[Path]:
+        return [each for each in paths if each not in ours and below not in each.parents]
+
+    listing = dataclasses.replace(listing, files=others(listing.files), skipped=others(listing.skipped))
+    if not listing.files:
+        raise FileError(f"{path} holds no images but earlier results. Give the folder of your own images.")
     if listing.skipped:
         names = show_names((os.path.relpath(each, path) for each in listing.skipped), most=5)
         warnings.warn(f"skipped {len(listing.skipped)} in {path}, as hidden or not images: {names}", stacklevel=1)

@@ -9,10 +9,11 @@ import numpy as np
 
 from ..core import checks
 from ..core.arrays import Array
-from ..core.errors import FormatError, UnsupportedError, blaming
+from ..core.errors import FormatError, ShapeError, UnsupportedError, blaming
 from ..core.flags import Layout
 from ..core.wording import show_dims
 from ..data.channels import colour_channels, require_convertible, with_channels
+from ..data.image_files import FORMATS, TIFF
 from ..data.images import from_float, to_float
 from ..data.levels import Levels
 from ..data.masks import MaskCoding
@@ -23,7 +24,7 @@ from ..training import tiled
 from .classify import resized
 from .networks import LEAST_SIDE
 
-RANGE_TOLERANCE = 8  # times the range of the training images, either way, before a warning
+POOR = "Its result may be poor."
 CLASSIFIED_AT_ONCE = 1024
 
 
@@ -32,21 +33,24 @@ class Trained:
         self.facts = network._task or {}
         self._network = network
         _, self._channels, *self._size = network._lowering.input_dims[0]
-        self._range = checks.optional(checks.positive)("its range", self.facts.get("range"))
+        self.range = checks.optional(checks.positive)("its range", self.facts.get("range"))
 
     def check(self, path: Path, pages: Array) -> None:
         """Refuse what the network cannot take, and warn of what it will do badly."""
         with blaming(str(path)):
-            require_convertible(pages.shape[1], self._channels)
-            given = Levels.of(pages).full_range
-        if self._range and not 1 / RANGE_TOLERANCE <= given / self._range <= RANGE_TOLERANCE:
-            warnings.warn(
-                f"{path} spans {given / self._range:.3g} times the range of the images that the model was trained on, "
-                "so its result may be poor.",
-                stacklevel=1,
-            )
+            require_convertible(1 if self._takes_each_channel else pages.shape[1], self._channels)
+            levels = Levels.of(pages)
+        if self.range and not levels.spans_about(self.range):
+            ratio = levels.full_range / self.range
+            warnings.warn(f"{path} spans {ratio:.3g} times the range that the model learned. {POOR}", stacklevel=1)
+        if _may_hold_stains(path) and pages.shape[1] != self._channels and not self._takes_each_channel:
+            warnings.warn(f"{path} has {pages.shape[1]} channels, and the model {self._channels}. {POOR}", stacklevel=1)
 
-    def _pieces(self, page: Array) -> Iterator[tuple[Any, Array]]:
+    @property
+    def _takes_each_channel(self) -> bool:
+        return False
+
+    def _pieces(self, path: Path, page: Array) -> Iterator[tuple[Any, Array]]:
         """Parts of the output with their places. Only a tile at a time is ever in floats."""
         height, width = page.shape[1:]
         page = at_least(page, LEAST_SIDE) if self.facts else page
@@ -55,25 +59,39 @@ class Trained:
         def read(index: int, window: Any) -> Array:
             return with_channels(to_float(page[:, *window]), self._channels)[None]
 
+        graph = feeder.lowering.graph
+        with blaming(str(path)):
+            size = graph.slots(shapes)[graph.outputs[0]].dims[2:]
+            if size != page.shape[1:]:
+                raise ShapeError(
+                    f"the model turns its {show_dims(page.shape[1:])} pixels into {show_dims(size)}. "
+                    "Give its deconvolutions like=, or crop the image."
+                )
         tile = tiled.automatic_tile(feeder.lowering, shapes)
         for ((rows, columns),), (output,) in tiled.pieces(feeder, shapes, tile, read):
             yield np.s_[..., rows, columns], output[0, :, : height - rows.start, : width - columns.start]
 
 
 class Restorer(Trained):
-    def restore(self, pages: Array, keep_alpha: bool) -> Array:
+    def restored_channels(self, path: Path, given: int) -> int:
+        """Any other is alpha, and passes through."""
+        takes_all = given == self._channels or self._takes_each_channel
+        return given if takes_all and _may_hold_stains(path) else colour_channels(given)
+
+    def restore(self, path: Path, pages: Array) -> Array:
         """In the type and with the channels that came."""
-        result = pages.copy()  # an alpha channel passes through
-        given = pages.shape[1]
-        colours = colour_channels(given) if keep_alpha or given != self._channels else given
+        result, count = pages.copy(), self.restored_channels(path, pages.shape[1])
+        groups = [slice(index, index + 1) for index in range(count)] if self._takes_each_channel else [slice(None)]
         for page, restored in zip(pages, result, strict=True):
-            # A grey network takes each colour in turn.
-            groups = [slice(c, c + 1) for c in range(colours)] if self._channels == 1 else [slice(None)]
             for group in groups:
-                wanted = restored[:colours][group]
-                for place, piece in self._pieces(page[group]):
+                wanted = restored[:count][group]
+                for place, piece in self._pieces(path, page[group]):
                     wanted[place] = from_float(with_channels(piece, len(wanted)), pages.dtype)
         return result
+
+    @property
+    def _takes_each_channel(self) -> bool:
+        return self._channels == 1
 
 
 class Segmenter(Trained):
@@ -83,10 +101,10 @@ class Segmenter(Trained):
         self.coding = MaskCoding.from_json(self.facts.get("masks") if self.facts else indices)
         _require_count(len(self.coding.names), classes)
 
-    def label(self, pages: Array) -> Array:
+    def label(self, path: Path, pages: Array) -> Array:
         labels = np.empty((len(pages), *pages.shape[2:]), np.min_scalar_type(len(self.coding.names) - 1))
         for page, plane in zip(pages, labels, strict=True):
-            for place, piece in self._pieces(page):
+            for place, piece in self._pieces(path, page):
                 plane[place] = piece.argmax(axis=0)
         return labels
 
@@ -129,6 +147,11 @@ def open_trained(path: Path, device: str) -> Restorer | Segmenter | Classifier:
             f"it maps {show_dims(x)} to {show_dims(y)}. This command takes a network with one NCHW input, whose "
             "one output is an image like it, or has a cross_entropy loss. For others, use cg.load and predict."
         )
+
+
+def _may_hold_stains(path: Path) -> bool:
+    """In a TIFF, a second or fourth channel is as often data as it is alpha."""
+    return FORMATS.get(path.suffix.lower(), TIFF) is TIFF
 
 
 def _require_count(named: int, classes: int) -> None:

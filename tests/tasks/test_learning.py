@@ -57,6 +57,7 @@ def test_the_autoencoder_can_be_cut_at_its_code(scored, tmp_path):
     flat_grey = -10 * np.log10(np.var(scene(0)))
     assert scored(["autoencode", images], [images], steps=200)["psnr"] > flat_grey + 3
     net, x = cg.load(tmp_path / "run/model.safetensors", "cpu"), cg.read_image(images / "0.png")[None]
+    net.resize(x.shape)
     code = cg.Network(net.value("image"), net.value("code")).predict(x)
     assert code.size == x.size // 8
     decoded = cg.Network(net.value("code"), net.value("restored")).predict(code)

@@ -1,6 +1,7 @@
 """The run folder: stopping, resuming, and what is refused before training starts."""
 
 import csv
+import json
 import os
 import signal
 import subprocess
@@ -136,6 +137,22 @@ class TestQuickly:
         status, _, err = command("train", "denoise", images, "--out", tmp_path, "--resume", "--device", "cpu")
         assert status == 1 and "other images" in err
 
+    def test_a_run_inside_the_image_folder_is_not_taken_for_images(self, succeed, images):
+        succeed("train", "denoise", images, "--out", images / "run", "--steps", 1)
+        succeed("train", "denoise", images, "--out", images / "run", "--steps", 2, "--resume")
+        for _ in range(2):
+            assert "Wrote 6 files" in succeed("predict", images / "run", images, "--out", images / "results")
+
+    def test_twelve_bits_keep_their_range(self, command, succeed, tmp_path):
+        def coded(white):
+            return [np.rint(white * scene(seed)).astype(np.uint16) for seed in range(3)]
+
+        bright, dim = (folder_of(tmp_path / str(white), coded(white)) for white in (4095, 1000))
+        succeed("train", "denoise", bright, "--out", tmp_path / "run", "--steps", 1)
+        assert json.loads(succeed("evaluate", tmp_path / "run", dim, "--json"))["range"] == pytest.approx(4095 / 65535)
+        cg.write_image(bright / "overview.png", scene(0), dtype="uint8")
+        assert "overview.png" in command("train", "denoise", bright, "--out", tmp_path / "odd", "--steps", 1).err
+
     def test_two_processes_cannot_share_a_folder(self, command, images, tmp_path):
         with run_folder.claimed(tmp_path, resume=False):
             status, _, err = command("train", "denoise", images, "--out", tmp_path, "--steps", 1)
@@ -153,6 +170,7 @@ class TestQuickly:
         ("denoise images --targets few", "5.png"),
         ("segment images --targets small", "images/0.png is 32x32, but small/0.png is 20x30"),
         ("classify images", "subfolder"),
+        ("classify parts", "not classes"),
         ("classify lone", 'only the class "cat"'),
     ],
 )
@@ -162,7 +180,8 @@ def test_bad_data_gets_one_line_before_training(command, images, tmp_path, monke
     (scenes(tmp_path / "corrupt") / "3.png").write_bytes((images / "3.png").read_bytes()[:70])
     folder_of(tmp_path / "nan", [np.where(discs(0), np.nan, scene(0))], ".tif", dtype="float32")
     scenes(tmp_path / "few", 5)
-    scenes(tmp_path / "lone/cat", 2)
+    for name in ("lone/cat", "parts/train/cat", "parts/test/cat"):
+        scenes(tmp_path / name, 2)
     folder_of(tmp_path / "small", (discs(seed, (30, 20)).astype(np.uint8) for seed in range(6)))
     status, out, err = command("train", *line.split(), "--out", "run")
     assert (status, out) == (1, "") and named in err and err.count("\n") == 1

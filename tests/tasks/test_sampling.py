@@ -73,3 +73,9 @@ def test_the_log_callback(tmp_path):
     history = net.fit(data, data, epochs=2, callbacks=[cg.CsvLog(tmp_path / "log.csv")])
     table = np.genfromtxt(tmp_path / "log.csv", delimiter=",", names=True)
     assert table["epoch"].tolist() == [1, 2] and table["loss"] == pytest.approx(history["loss"])
+
+
+def test_large_images_that_do_not_fit_all_get_their_turn(large):
+    sampler = Sampler(large[0], np.arange(40), np.full(40, 10_000), seed=0)
+    assert len({ticket.source for ticket in itertools.islice(sampler.tickets(), 40 * 256)}) == 40
+    assert len({ticket.source for ticket in sampler.spread(30)}) == 30

@@ -68,6 +68,26 @@ def test_known_scores(succeed, model, tmp_path):
     assert perfect["psnr"] is None and perfect["ssim"] == pytest.approx(1)
 
 
+def test_alpha_is_not_scored_but_a_second_stain_is_restored(succeed, model, tmp_path):
+    brighter, two = model(lambda b, x: b.scale(1, 0.1)(x)), np.array([scene(0), scene(1)])
+    record = json.loads(succeed("evaluate", brighter, folder_of(tmp_path / "alpha", [two]), "--json"))
+    assert record["psnr"] == pytest.approx(20)
+    succeed("predict", brighter, folder_of(tmp_path / "stains", [two], ".tif", dtype="float32"), "--out", tmp_path)
+    np.testing.assert_allclose(cg.read_image(tmp_path / "0.tif"), two + 0.1, rtol=1e-6)
+
+
+def test_a_model_that_loses_rows_is_refused(command, model, tmp_path):
+    path = model(lambda b, x: b.deconv(1, 4, stride=4)(b.conv(2, 4, stride=4)(x)))
+    status, _, err = command("predict", path, folder_of(tmp_path / "images", [scene(0, (35, 35))]), "--out", tmp_path)
+    assert status == 1 and "0.png" in err and "32x32" in err
+
+
+def test_a_name_that_is_not_text_can_be_printed(succeed, model, tmp_path):
+    images = scenes(tmp_path / "images", 1)
+    (images / "0.png").rename(images / "caf\udce9.png")
+    assert "caf\\udce9.png" in succeed("evaluate", model(inverse), images)
+
+
 def test_iou_is_over_all_the_pixels(succeed, model, tmp_path):
     threshold = model(lambda b, x: b.concat()(b.scale(-1, 1)(x), x, b.scale(0, -1)(x)), "cross_entropy")
     images = folder_of(tmp_path / "images", [np.array([[0, 1, 1, 1.0]])])
