@@ -62,8 +62,11 @@ def write_raster(path: Path, raster: Raster) -> None:
     format_ = format_of(path)
     if obstacle := _obstacle(format_, raster):
         raise ArgumentError(f"{path}: {format_.name} cannot hold {obstacle}. End the name with .tif, which can.")
+    if format_ is TIFF:
+        tiff_files.write(path, raster)
+        return
     try:
-        data = tiff_files.encode(path, raster) if format_ is TIFF else pillow_files.encode(path, raster, format_.name)
+        data = pillow_files.encode(path, raster, format_.name)
     except OSError as error:  # an encoder's, since nothing has gone to the disk yet
         raise FileError(f"cannot write {path}: {error}. Try a name that ends with .tif.") from error
     write_atomically(path, data)

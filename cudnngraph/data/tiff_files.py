@@ -1,6 +1,5 @@
 """TIFF, through tifffile."""
 
-import io
 import math
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import FormatError
+from ..core.files import written_aside
 from ..core.wording import show_dims
 from .raster import Raster, import_codec, require_within_limit, row_bands, upright
 
@@ -39,7 +39,7 @@ def read(path: Path) -> Raster:
         return Raster(_as_light(path, pixels, first), lossy=first.compression in JPEG_COMPRESSIONS)
 
 
-def encode(path: Path, raster: Raster) -> bytes:
+def write(path: Path, raster: Raster) -> None:
     """Uncompressed, with the channels of a pixel together, which every program can read."""
     pixels = raster.pixels
     channels, height, width = pixels.shape[1:]
@@ -51,15 +51,14 @@ def encode(path: Path, raster: Raster) -> bytes:
         options |= {"photometric": PALETTE, "colormap": colormap}
     if channels > colours:
         options["extrasamples"] = ["unassalpha" if channels <= 4 else "unspecified"] * (channels - colours)
-    file = io.BytesIO()
-    with import_codec("tifffile", path).TiffWriter(file, bigtiff=pixels.nbytes > BIG_TIFF_BYTES) as tiff:
+    tifffile = import_codec("tifffile", path)
+    with written_aside(path) as aside, tifffile.TiffWriter(aside, bigtiff=pixels.nbytes > BIG_TIFF_BYTES) as tiff:
         for page in pixels:
             if channels == 1:
                 tiff.write(page[0], **options)
             else:
                 bands = (np.moveaxis(page[:, rows], 0, -1).tobytes() for rows in row_bands(height, width))
                 tiff.write(bands, shape=(height, width, channels), dtype=page.dtype, planarconfig="contig", **options)
-    return file.getvalue()
 
 
 def _require_whole(tiff: Any) -> None:
