@@ -25,7 +25,7 @@ class StepTrial:
         self._memory = {name: backend.allocate(each.nbytes) for name, each in self._arrays.items()}
         plan = plan_memory(backend, whole.steps)
         workspace = backend.allocate(max(each.workspace_bytes if each else 0 for each in whole.algorithms))
-        arena = backend.allocate(plan.nbytes)
+        arena = self._arena = backend.allocate(plan.nbytes)
         self._plain = backend.compile(make_tasks(whole.steps, whole.algorithms, plan, self._memory, arena, workspace))
         sizes = [each.nbytes for each in self._arrays.values()]
         require_room("a trial", sum(sizes) + TEMPORARIES * max(sizes), SMALLER_DATA)
@@ -35,6 +35,8 @@ class StepTrial:
     def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
         if algorithm == LAYER_BY_LAYER:
             return self._plain
+        if algorithm.workspace_bytes <= self._arena.nbytes:  # they take turns, and these pages are resident already
+            workspace = self._arena
         return self._backend.compile([Task(self._whole, self._memory, workspace.slice(0, 0), workspace, algorithm)])
 
     def tolerance(self, algorithm: Algorithm) -> float:
