@@ -20,7 +20,7 @@ from cudnngraph.graph.steps import ConvPass
 
 from . import peer, workloads
 from .shapes import SHAPES
-from .timing import fma_peak, race
+from .timing import fma_peak, laps, race
 
 Rows = Iterator[tuple[str, ...]]
 Build = Callable[[cg.Builder], cg.Network]
@@ -132,11 +132,13 @@ class Bench:
         )
 
     def cores(self) -> Rows:
-        yield "threads", "one, ms", f"{self.threads}, ms", "ratio"
+        yield "threads", "one, ms", f"{self.threads}, ms", "ratio of the least times", "of the median times"
         builds = {name: workloads.WORKLOADS[name] for name in MAIN_WORKLOADS}
         for name, build in (builds | {"photo, batch 1": partial(workloads.photo, dims=(1, 3, 129, 129))}).items():
-            best = race({count: self.own_step(self.network(build, count)) for count in (1, self.threads)})
-            yield name, ms(best[1]), ms(best[self.threads]), times(best[1] / best[self.threads])
+            steps = {count: self.own_step(self.network(build, count)) for count in (1, self.threads)}
+            one, several = laps(steps).values()
+            ratios = (times(pick(one) / pick(several)) for pick in (min, statistics.median))
+            yield name, ms(min(one)), ms(min(several)), *ratios
 
     def memory(self) -> Rows:
         yield "training photo", "peak, MiB", "ratio to ours", "step, ms", "ratio to ours"

@@ -16,16 +16,22 @@ PAUSE = 0.1  # so that one contender's spinning threads do not slow the next
 
 
 def race(contenders: Mapping[Name, Callable[[], object]], rounds: int = ROUNDS) -> dict[Name, float]:
-    """The least seconds that each takes. They take turns, so a busy spell on the machine hits them alike."""
-    best = dict.fromkeys(contenders, float("inf"))
+    """The least seconds that each takes."""
+    return {name: min(seconds) for name, seconds in laps(contenders, rounds).items()}
+
+
+def laps(contenders: Mapping[Name, Callable[[], object]], rounds: int = ROUNDS) -> dict[Name, list[float]]:
+    """The seconds of every run. They take turns, so a busy spell on the machine hits them alike."""
+    seconds: dict[Name, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(PAUSE)
             deadline, runs = time.perf_counter() + SECONDS_PER_TURN, 0
             while (start := time.perf_counter()) < deadline or runs < 2:
                 run()
-                best[name], runs = min(best[name], time.perf_counter() - start), runs + 1
-    return best
+                seconds[name].append(time.perf_counter() - start)
+                runs += 1
+    return seconds
 
 
 def fma_peak(threads: int) -> float:

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from cudnngraph.cli import main
+from tests.tasks.scenes import scenes
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDING_EXTRAS = ("onnx.md",)
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 ANY_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 
@@ -16,15 +20,27 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if PYTHON_BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
-)
+def pages_with_code():
+    for page in (page for page in PAGES if PYTHON_BLOCK.search(page.read_text("utf-8"))):
+        yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in NEEDING_EXTRAS else [])
+
+
+@pytest.mark.parametrize("page", list(pages_with_code()))
 def test_the_code_of_a_page_runs_as_one_program(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in PYTHON_BLOCK.finditer(text):
         lines_above = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback points into the page
         exec(compile(lines_above + block[1], page, "exec"), namespace)
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scenes(tmp_path / "photos")
+    for line in re.findall(r"^cudnngraph (.*)", PAGES[0].read_text("utf-8"), re.MULTILINE):
+        assert main(re.sub(r"--minutes \S+", "--minutes 0.01", line).split()) == 0
+    assert len(list((tmp_path / "restored").iterdir())) == 6
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
