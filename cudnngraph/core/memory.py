@@ -16,7 +16,7 @@ from .cgroups import UNLIMITED, cgroup_room, system_text
 from .errors import OutOfMemoryError
 from .wording import show_bytes
 
-LEAST_CHECKED_BYTES = 2**23  # asking costs about as much as copying less
+LEAST_CHECKED_BYTES = 2**24  # asking takes half a millisecond, which must be small beside the work
 RESERVED_BYTES = 2**26  # for all that is too small to be checked
 DRAWN_BYTES = 12  # for each random number: NumPy draws it in float64, and it is then converted
 

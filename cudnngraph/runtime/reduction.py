@@ -17,6 +17,7 @@ class Peers(Protocol):
     rank: int
 
     def add(self, own: Array, total: Array) -> None: ...
+    def __hash__(self) -> int: ...
 
 
 def loss_shares(peers: Peers, weights: Sequence[float]) -> Array:
@@ -46,7 +47,7 @@ class Reduction:
 
     @property
     def nbytes(self) -> int:
-        return self._own.nbytes
+        return int(self._own.nbytes)
 
     def run(self, peers: Peers, ledger: Memory | None, samples: int, rate: float) -> tuple[Array, float]:
         """Leaves the whole batch's gradients and statistics on the device. Gives its ledger, and the rates' sum.

@@ -34,7 +34,7 @@ class Ranks:
             raise ArgumentError(
                 f"communicator must be an mpi4py one, such as MPI.COMM_WORLD, not {show_value(communicator)}."
             )
-        self._communicator = communicator
+        self._communicator: Any = communicator
         self.rank: int = 0 if communicator is None else communicator.Get_rank()
         self.size: int = 1 if communicator is None else communicator.Get_size()
 

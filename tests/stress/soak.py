@@ -12,8 +12,10 @@ import tempfile
 import numpy as np
 
 import cudnngraph as cg
+from cudnngraph.backends.cuda.nvidia import loading
 from tests import simulated_gpu
 from tests.networks import ready
+from tests.simulated_gpu.driver import Function
 from tests.stress.process import MIB, status_bytes, thread_count
 
 DIMS = (2, 1, 6, 6)
@@ -46,6 +48,18 @@ def networks_of_one_builder(handle):
     return lambda _: float(tiny(b).train_step(IMAGES, IMAGES))
 
 
+def forget_records(gpu):
+    """The simulator's own: its logs, the kernels of unloaded modules, and freed allocations."""
+    gpu.reset_counts()
+    gpu.graphs.clear()
+    driver = loading.driver().api
+    driver.memory._sorted[:] = [each for each in driver.memory._sorted if each.alive]
+    objects = driver._objects
+    for handle, each in list(objects.items()):
+        if isinstance(each, Function) and not each.module.alive:
+            del objects[handle]
+
+
 def growth(repeat, count, gpu):
     """Of the resident bytes, the threads and the device's bytes, over the last four fifths."""
 
@@ -56,9 +70,8 @@ def growth(repeat, count, gpu):
         if index == count // 5:
             before = level()
         repeat(index)
-        if gpu:  # the simulator's own records
-            gpu.reset_counts()
-            gpu.graphs.clear()
+        if gpu:
+            forget_records(gpu)
     return level() - before
 
 
