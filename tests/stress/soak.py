@@ -49,11 +49,12 @@ def networks_of_one_builder(handle):
 
 
 def forget_records(gpu):
-    """The simulator's own: its logs, the kernels of unloaded modules, and freed allocations."""
+    """The simulator's own: its logs, the kernels of unloaded modules, freed allocations and dead streams."""
     gpu.reset_counts()
     gpu.graphs.clear()
     driver = loading.driver().api
-    driver.memory._sorted[:] = [each for each in driver.memory._sorted if each.alive]
+    for records in (driver.memory._sorted, driver._streams):
+        records[:] = [each for each in records if each.alive]
     objects = driver._objects
     for handle, each in list(objects.items()):
         if isinstance(each, Function) and not each.module.alive:
