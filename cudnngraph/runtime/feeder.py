@@ -57,9 +57,9 @@ class StepLoss:
 
     @cached_property
     def _ledger(self) -> Array:
-        ledger = arrays.decode(self._read(), self._dtype).astype(np.float64)
-        del self._read
-        return ledger
+        raw = self._read()
+        self._read = raw.copy  # lets go of the device, and still serves a thread that is here too
+        return arrays.decode(raw, self._dtype).astype(np.float64)
 
     def __float__(self) -> float:
         return float(self._ledger[0])

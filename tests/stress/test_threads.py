@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import cudnngraph as cg
+from cudnngraph.core.flags import DataType
 from cudnngraph.runtime import handle as handles
+from cudnngraph.runtime.feeder import StepLoss
 from tests import simulated_gpu
 from tests.networks import DIMS, autoencoder, ready, weights
 from tests.numerics import assert_same_bits, noise
@@ -224,3 +226,14 @@ def test_a_gpu_does_not_follow_a_fork():
         tensor = cg.Builder("cuda").tensor([1, 2])
         assert '"spawn"' in str(in_child(tensor.numpy))
         assert tensor.numpy().tolist() == [1, 2]
+
+
+def test_two_threads_read_one_loss():
+    both = threading.Barrier(2, timeout=PATIENCE)
+
+    def read():
+        both.wait()
+        return np.float32([0.5]).view(np.uint8)
+
+    loss = StepLoss(read, DataType.FLOAT32)
+    assert at_once(loss.__float__, loss.__float__) == [0.5, 0.5]
