@@ -15,7 +15,9 @@ import numpy as np
 
 from ..core import checks
 from ..core.arrays import Array
+from ..core.checks import Dims
 from ..core.errors import ArgumentError, DivergenceError
+from ..core.flags import Layout
 from ..core.memory import require_room
 from ..core.progress import progress_bar
 from ..graph.lowering import Lowering
@@ -141,13 +143,19 @@ def predict(learner: Learner, x: Any) -> list[Array]:
     first, count = next(chunks), samples.count
     if count <= size:
         return first
-    nbytes = sum(each.nbytes for each in first) // size * count
-    require_room(f"the result for {count:,} samples", nbytes, "Give fewer samples at a time.")
-    outputs = [np.empty(layout.from_nchw((count, *layout.to_nchw(each.shape)[1:])), each.dtype) for each in first]
+    outputs = empty_outputs(layout, count, [layout.to_nchw(each.shape)[1:] for each in first], first[0].dtype)
     for start, parts in zip(range(0, count, size), itertools.chain([first], chunks), strict=True):
         for output, part in zip(outputs, parts, strict=True):
             output[(slice(None),) * layout.batch_axis(part.ndim) + (slice(start, start + size),)] = part
     return outputs
+
+
+def empty_outputs(layout: Layout, count: int, samples: Sequence[Dims], dtype: np.dtype[Any]) -> list[Array]:
+    """Room for `count` samples of each output, whose dims are (channels, *spatial)."""
+    nbytes = count * sum(map(math.prod, samples)) * dtype.itemsize
+    what = f"the result for {count:,} sample{'s' * (count > 1)}"
+    require_room(what, nbytes, "Give fewer samples at a time, or smaller ones.")
+    return [np.empty(layout.from_nchw((count, *dims)), dtype) for dims in samples]
 
 
 def _validator(learner: Learner, options: Options) -> Callable[[Learner], dict[str, float]]:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..backends.planning import arena_operands
 from ..core import checks
 from ..core.arrays import Array
@@ -19,7 +17,7 @@ from ..graph.operands import Operand, Slot
 from ..graph.tiling import Box, Tiling
 from ..runtime.feeder import Batch
 from . import batches
-from .loop import Learner
+from .loop import Learner, empty_outputs
 
 CHANNEL_BLOCK = 8  # a back end may round an activation's channels up to this
 LEAST_TILE = 32
@@ -33,14 +31,12 @@ def predict(learner: Learner, x: Any, tile: Any) -> list[Array]:
     at_once = learner.samples_at_once(
         [_window(layout, inputs, index, box) for index, box in enumerate(next(tiling.tiles(side)).windows)]
     )
+    sample_dims = [tiling.slots[name].dims[1:] for name in lowering.graph.outputs]
     wholes: list[Array] = []
     for start in range(0, samples.count, at_once):
         which = slice(start, start + at_once)
         for places, outputs in _run(learner, tiling, side, partial(_window, layout, samples.take(which).x)):
-            wholes = wholes or [
-                np.empty(layout.from_nchw((samples.count, *tiling.slots[name].dims[1:])), output.dtype)
-                for name, output in zip(lowering.graph.outputs, outputs, strict=True)
-            ]
+            wholes = wholes or empty_outputs(layout, samples.count, sample_dims, outputs[0].dtype)
             for whole, place, output in zip(wholes, places, outputs, strict=True):
                 whole[_index(layout, place, which)] = output
     return wholes

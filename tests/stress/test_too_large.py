@@ -96,6 +96,13 @@ def test_more_predictions_than_fit(b, room):
         net.predict(np.broadcast_to(1.0, (2**30, 1, 4, 4)))
 
 
+def test_tiles_whose_whole_does_not_fit(b, room):
+    net = ready(squeeze.convolutions(b, SMALL))
+    room(100 * MIB)
+    with pytest.raises(cg.OutOfMemoryError, match=r"1 sample needs 128\.0 MiB"):
+        net.predict(np.broadcast_to(1.0, (1, 1, 4096, 8192)), tile=256)
+
+
 def test_a_file_that_does_not_fit_is_not_read(tmp_path, room):
     with (tmp_path / "model").open("wb") as file:
         file.truncate(2**30)  # a hole, which takes no room on the disk
