@@ -8,12 +8,14 @@ import os
 import re
 import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
 from tests.simulated_gpu.state import require
 
 _CACHE = Path(__file__).parents[2] / "build" / "simulated_gpu"
-CUBINS = _CACHE / "cubins"  # the back end's cache, which must not outlive the notes kept here
+# The back end's cache. It must not outlive the notes kept here, whose paths are wrong once the checkout has moved.
+CUBINS = _CACHE / f"cubins-{zlib.crc32(bytes(_CACHE.resolve())):08x}"
 _SHIM = Path(__file__).parent / "shim"
 _GXX = ["g++", "-std=c++17", "-O2", "-shared", "-fPIC", "-w", "-fvisibility=hidden", "-fno-gnu-unique"]
 _KERNEL_FLAGS = [
