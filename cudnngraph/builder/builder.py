@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import arrays, checks
+from ..core import checks
 from ..core.descriptors import ConvolutionDescriptor, FilterDescriptor, TensorDescriptor
 from ..core.errors import ArgumentError, blaming
 from ..core.flags import DataType
@@ -62,7 +62,7 @@ class Builder(LayerMethods):
             return Tensor(self.handle, TensorDescriptor(source.dims, dtype=source.dtype))
         if isinstance(source, tuple):
             return Tensor(self.handle, self.tensor_descriptor(source))
-        values = arrays.real_array("b.tensor's argument, unless it is a tuple of dims,", source)
+        values = self.handle._backend.source("b.tensor's argument, unless it is a tuple of dims,", source)
         tensor = Tensor(self.handle, self.tensor_descriptor(values.shape))
         tensor.copy_from(values)
         return tensor

@@ -51,7 +51,9 @@ class Ports:
         """Have each target refuse the values that its loss cannot take."""
         for index, (tensor, loss) in enumerate(zip(self.tensors.get("target", ()), lowering.losses, strict=False)):
             if tensor and isinstance(loss, BuiltinLoss):
-                tensor._check_values = partial(loss.check_target, channels=lowering.edge("y", index).dims[1])
+                check = partial(loss.check_target, channels=lowering.edge("y", index).dims[1])
+                # With nothing to check, a target that is on the GPU can stay there.
+                tensor._check_values = None if type(loss).check_target is BuiltinLoss.check_target else check
 
     def ledger(self, lowering: Lowering) -> Tensor:
         """The total loss, then each output's mean and sum of weights: one array, so one copy reads it."""

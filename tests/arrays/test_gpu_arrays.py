@@ -189,8 +189,11 @@ def test_any_real_type(cuda_device, dtype):
 def test_a_copy_stays_on_the_device(gpu):
     b = cg.Builder("cuda")
     for source in (ByDlpack(VALUES), ByInterface(COUNTS, VIEWS["reversed"]), cg.Builder("cuda").tensor(VALUES)):
+        x = b.input(source.shape)
+        target = cg.Network(x, b.scale(1)(x), loss="mse").target
         gpu.reset_counts()
-        copied(b, source)
+        b.tensor(source)
+        target.copy_from(source)
         assert transfers(gpu) == []
 
 
