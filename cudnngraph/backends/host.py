@@ -39,14 +39,11 @@ class HostBackend(Backend):
     def free_bytes(self) -> int:
         return free_host_bytes()
 
-    def host_view(self, memory: Memory) -> Array:
-        return view(memory)
-
     def write(self, memory: Memory, array: Array) -> None:
-        view(memory)[:] = array.reshape(-1).view(np.uint8)
+        host_view(memory)[:] = array.reshape(-1).view(np.uint8)
 
     def read_later(self, memory: Memory) -> Callable[[], Array]:
-        copy = view(memory).copy()
+        copy = host_view(memory).copy()
         return lambda: copy
 
     def time(self, segment: Segment) -> float:
@@ -55,7 +52,8 @@ class HostBackend(Backend):
         return time.perf_counter() - start
 
 
-def view(memory: Memory) -> Array:
+def host_view(memory: Memory) -> Array:
+    """The bytes themselves."""
     start, block = memory.owner
     raw: Array = block[memory.address - start :][: memory.nbytes]
     return raw

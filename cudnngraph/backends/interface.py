@@ -103,10 +103,6 @@ class Backend(ABC):
     def read(self, memory: Memory) -> Array:
         return self.read_later(memory)()
 
-    def host_view(self, memory: Memory) -> Array:
-        """The bytes themselves, where the host can address them."""
-        raise UnsupportedError(f"memory on {self.device} cannot be shared with the host. Use numpy() for a copy.")
-
     def source(self, name: str, value: Any) -> Array | Borrowed:
         """A caller's array, ready to be read: on the host, or left on a GPU for `write_borrowed`.
 

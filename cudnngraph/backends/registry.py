@@ -2,10 +2,15 @@
 
 import re
 import warnings
+from typing import TYPE_CHECKING, Any
 
+from ..core.arrays import DEVICE_READERS, Array
 from ..core.errors import ArgumentError, DeviceError
 from ..core.wording import show_value
 from .interface import Backend
+
+if TYPE_CHECKING:
+    from .cuda.planner import TargetBackend
 
 DEVICE_NAMES = "auto, cuda, cuda:N, cpu, reference"
 _CUDA = re.compile(r"cuda(?::(\d{1,4}))?")
@@ -24,6 +29,11 @@ def devices() -> list[str]:
     except DeviceError:
         gpus = 0
     return [*(f"cuda:{index}" for index in range(gpus)), "cpu", "reference"]
+
+
+def gpus_for(device: str) -> list[str]:
+    """Those to choose from, if `device` leaves the choice open."""
+    return list(filter(_CUDA.fullmatch, devices())) if device.lower() in ("auto", "cuda") else []
 
 
 def open_backend(device: object, threads: int | None) -> Backend:
@@ -45,6 +55,13 @@ def open_backend(device: object, threads: int | None) -> Backend:
     raise ArgumentError(f"device must be one of {DEVICE_NAMES}, not {show_value(device)}.")
 
 
+def open_target(name: str) -> "TargetBackend":
+    """A back end that plans for a GPU that is not here. It runs nothing."""
+    from .cuda.planner import TargetBackend
+
+    return TargetBackend(name)
+
+
 def _best_backend(threads: int | None) -> Backend:
     from . import cuda
 
@@ -54,3 +71,12 @@ def _best_backend(threads: int | None) -> Backend:
         except DeviceError as error:
             warnings.warn(f"There is a GPU, but cudnngraph will run on the CPU: {error}", stacklevel=4)
     return open_backend("cpu", threads)
+
+
+def _from_gpu(name: str, value: Any) -> Array | None:
+    from .cuda.borrowing import download
+
+    return download(name, value)
+
+
+DEVICE_READERS.append(_from_gpu)  # so that any device can read an array that is on a GPU

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..backends import cuda
 from ..backends.interface import aligned
+from ..backends.registry import open_target
 from ..core.errors import OutOfMemoryError
 from ..core.wording import show_bytes
 from ..graph.lowering import Lowering
@@ -31,7 +31,7 @@ class TargetPlan:
 
 def plan(name: str, lowering: Lowering, wanted: Sequence[bool], optimizer: Optimizer, limit: int | None) -> TargetPlan:
     """`wanted` tells which inputs get a gradient."""
-    backend = cuda.open_target(name)
+    backend = open_target(name)
     no_weights = Weights(Handle("reference"), lowering.seed)  # none is drawn, since nothing runs
     steps, arena_bytes = Engine(backend, no_weights, lowering).training_steps(wanted)
     memory = _tensor_bytes(lowering, wanted, optimizer) | {"arena": arena_bytes}

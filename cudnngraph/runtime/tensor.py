@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.cuda import borrowing  # noqa: F401 (it lets any device read an array that is on a GPU)
 from ..backends.interface import Memory, aligned
 from ..core import arrays, checks, dlpack
 from ..core.arrays import Array

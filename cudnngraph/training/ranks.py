@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from ..backends.registry import devices
+from ..backends.registry import gpus_for
 from ..core.arrays import Array
+from ..core.cores import allowed_cores, usable_cores
 from ..core.errors import ArgumentError, DeviceError, Error, UnsupportedError
 from ..core.extras import import_extra
 from ..core.wording import show_value
@@ -68,12 +69,10 @@ class Ranks:
         """The ranks of a machine take its GPUs in turn, or divide the cores that they have in common."""
         if self.size == 1:
             return Handle(device)
-        machine, cores = platform.node(), _allowed_cores()
+        machine, cores = platform.node(), allowed_cores()
         places = self.gather((machine, cores))
-        if device.lower() in ("auto", "cuda") and (gpus := [each for each in devices() if each.startswith("cuda")]):
+        if gpus := gpus_for(device):
             return Handle(gpus[sum(other == machine for other, _ in places[: self.rank]) % len(gpus)])
-        from ..backends.cpu.processor import usable_cores
-
         rivals = sum(other == machine and not cores.isdisjoint(theirs) for other, theirs in places)
         return Handle(device, threads=max(1, usable_cores() // rivals))
 
@@ -115,7 +114,3 @@ def world() -> Ranks:
                 "Start the job with the launcher of the MPI library that mpi4py loads."
             )
     return ranks
-
-
-def _allowed_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))

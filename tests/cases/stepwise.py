@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cudnngraph.backends.host import host_view
 from cudnngraph.backends.interface import ALIGNMENT, Algorithm, Backend, Memory, Task, aligned
 from cudnngraph.backends.reference import ReferenceBackend
 from cudnngraph.core import arrays
@@ -146,7 +147,7 @@ def _on_reference(step: Step, before: dict) -> dict:
     memory, views = {}, {}
     for each in operands(wide):
         memory[each.name] = reference.allocate(math.prod(each.dims) * each.dtype.itemsize)
-        views[each.name] = reference.host_view(memory[each.name]).view(each.dtype.storage)
+        views[each.name] = host_view(memory[each.name]).view(each.dtype.storage)
         views[each.name][:] = before.get(each.name, np.nan)
     nothing = reference.allocate(0)
     compile_segments(reference, [Task(wide, memory, nothing, nothing)])[0]()

@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 import cudnngraph as cg
+from cudnngraph.backends.host import host_view
 from cudnngraph.backends.reference import ReferenceBackend
 from cudnngraph.graph import steps
 from cudnngraph.graph.operands import Output
@@ -92,15 +93,15 @@ class Careless(ReferenceBackend):
 
 
 def overrun(backend, task):
-    backend.host_view(dataclasses.replace(task.workspace, nbytes=1))[:] = 0
+    host_view(dataclasses.replace(task.workspace, nbytes=1))[:] = 0
 
 
 def change_one_output(backend, task):
-    backend.host_view(task[task.step.y]).view("float32")[-1] += 0.01
+    host_view(task[task.step.y]).view("float32")[-1] += 0.01
 
 
 def change_an_input(backend, task):
-    backend.host_view(task[task.step.x])[:4] = 0
+    host_view(task[task.step.x])[:4] = 0
 
 
 @pytest.mark.parametrize(

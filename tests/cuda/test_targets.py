@@ -11,6 +11,7 @@ from cudnngraph.backends.cuda.convolution import catalogue
 from cudnngraph.backends.cuda.convolution.engines import GraphEngine
 from cudnngraph.backends.cuda.nvidia.plans import Target
 from cudnngraph.backends.planning import plan_memory
+from cudnngraph.backends.registry import open_target
 from cudnngraph.graph.steps import ConvForward
 from cudnngraph.runtime.tuning.trial import anonymous
 from cudnngraph.runtime.tuning.tuner import Settings, Tuner
@@ -45,7 +46,7 @@ def assert_real_plans(algorithm, sm):
     ],
 )
 def test_the_ordinary_tuner_gets_a_real_plan_for_every_pass(workload, name, dtype):
-    steps, target = passes_of(workload, dtype), cuda.open_target(name)
+    steps, target = passes_of(workload, dtype), open_target(name)
     tuner = Tuner(target, Settings(search="heuristic"), target.free_bytes())
     report = tuner.tune(steps, plan_memory(target, steps).nbytes, {})
     assert [(each.source, each.seconds) for each in report.choices] == [("heuristic", None)] * len(steps)
@@ -60,7 +61,7 @@ def test_the_ordinary_tuner_gets_a_real_plan_for_every_pass(workload, name, dtyp
 @pytest.mark.parametrize("name", ["h100", "a100"])
 def test_modules_fuse_into_their_slices(name, dtype, monkeypatch):
     monkeypatch.setattr(catalogue, "FORMS", {"fused": catalogue.FORMS["fused"]})  # the others take time to compile
-    target, fused = cuda.open_target(name), set()
+    target, fused = open_target(name), set()
     for step in passes_of("digits", dtype):
         for algorithm in target.algorithms(anonymous(step), NO_LIMIT, True):
             if lowering_of(algorithm.name) == "fused":
@@ -74,12 +75,12 @@ def test_modules_fuse_into_their_slices(name, dtype, monkeypatch):
 
 
 def test_a_target_has_no_memory():
-    target = cuda.open_target("h100")
+    target = open_target("h100")
     assert "H100" in target.description and target.free_bytes() > 2**36
     with pytest.raises(cg.UnsupportedError, match=r'"h100" is only a description.*search="heuristic"'):
         target.allocate(4)
     with pytest.raises(cg.ArgumentError, match=", ".join(cuda.targets())):
-        cuda.open_target("../h100")
+        open_target("../h100")
 
 
 def test_a_device_describes_itself_and_its_libraries():

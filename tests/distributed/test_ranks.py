@@ -74,8 +74,8 @@ def handles(monkeypatch, device, places):
     """Of ranks that run at these (machine, cores)."""
     here = threading.local()
     monkeypatch.setattr(ranks.platform, "node", lambda: here.place[0])
-    monkeypatch.setattr(ranks, "_allowed_cores", lambda: set(here.place[1]))
-    monkeypatch.setattr("cudnngraph.backends.cpu.processor.usable_cores", lambda: len(here.place[1]))
+    monkeypatch.setattr(ranks, "allowed_cores", lambda: set(here.place[1]))
+    monkeypatch.setattr(ranks, "usable_cores", lambda: len(here.place[1]))
 
     def work(communicator):
         here.place = places[communicator.Get_rank()]

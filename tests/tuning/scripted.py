@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 import cudnngraph as cg
+from cudnngraph.backends.host import host_view
 from cudnngraph.backends.interface import Algorithm
 from cudnngraph.backends.reference import ReferenceBackend
 from cudnngraph.graph import steps
@@ -83,7 +84,7 @@ class ScriptedBackend(ReferenceBackend):
                 if isinstance(step, steps.ConvFilter)
                 else getattr(step, "y", None) or step.dx
             )
-            self.host_view(task[result]).view(result.dtype.storage)[np.prod(result.dims) - 1] += 1
+            host_view(task[result]).view(result.dtype.storage)[np.prod(result.dims) - 1] += 1
 
 
 def scripted(offered=USUAL, **flags) -> tuple[cg.Builder, ScriptedBackend]:

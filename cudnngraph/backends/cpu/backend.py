@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.cores import usable_cores
 from ...core.errors import DeviceError
 from ...core.flags import DataType
 from ...core.lazy import cached_property
 from ...core.memory import SMALLER_LAYERS, require_room
 from ...graph.operands import Dense, Slot, operands
 from ...graph.steps import ConvPass, Step
-from ..host import HostBackend
+from ..host import HostBackend, host_view
 from ..interface import Algorithm, Memory, Task, WholeStep
 from . import convolution, edge_loss, per_channel, planes, slices, training  # noqa: F401 (they fill RULES)
 from .machine import RULES, Launch, Launches, Machine, TileShape, address, count_items
-from .processor import processor_name, usable_cores
+from .processor import processor_name
 
 try:
     from . import _native
@@ -63,7 +64,7 @@ class CpuBackend(HostBackend):
         self.fingerprint = f"cpu: {self.description}"
 
     def write(self, memory: Memory, array: Array) -> None:
-        if array.nbytes < 2 * COPY_CHUNK or np.may_share_memory(array, self.host_view(memory)):
+        if array.nbytes < 2 * COPY_CHUNK or np.may_share_memory(array, host_view(memory)):
             return super().write(memory, array)
         assert array.flags.c_contiguous and array.nbytes == memory.nbytes
         places: dict[str, int | float] = {

@@ -1,17 +1,9 @@
 """What the system says about the processor."""
 
-import math
-import os
 import platform
 from pathlib import Path
 
-from ...core.cgroups import cgroup_quotas, system_text
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, or fewer if its cgroup has a quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([cores, *(math.ceil(quota) for quota in cgroup_quotas())]))
+from ...core.cgroups import system_text
 
 
 def processor_name() -> str:

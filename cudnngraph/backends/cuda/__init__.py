@@ -12,7 +12,6 @@ from ...core.errors import DeviceError
 if TYPE_CHECKING:
     from ..interface import Backend
     from .nvidia.loading import Library
-    from .planner import TargetBackend
 
 
 def gpu_present() -> bool:
@@ -47,17 +46,10 @@ def open_device(index: int) -> "Backend":
 
 
 def targets() -> list[str]:
-    """The GPUs that `open_target` knows."""
+    """The GPUs that can be planned for in their absence, through cuDNN's deviceless mode."""
     from .nvidia.plans import Target
 
     return Target.names()
-
-
-def open_target(name: str) -> "TargetBackend":
-    """A back end that plans for a GPU that is not here, through cuDNN's deviceless mode. It runs nothing."""
-    from .planner import TargetBackend
-
-    return TargetBackend(name)
 
 
 def libraries() -> "list[Library | DeviceError]":

@@ -94,6 +94,3 @@ def _borrow(value: Any) -> Borrowed | None:
     elif interface["version"] < 3:  # it could not name its stream, so any may be writing
         context.synchronize()
     return from_cuda_interface(interface, context.device.ordinal, value)
-
-
-arrays.DEVICE_READERS.append(download)

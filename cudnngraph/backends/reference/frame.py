@@ -9,7 +9,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...graph.operands import Dense, Operand, Output
 from ...graph.steps import Step
-from ..host import view
+from ..host import host_view
 from ..interface import Task
 
 Kernel = TypeVar("Kernel", bound=Callable[..., None])
@@ -33,7 +33,7 @@ class Frame:
 
     def raw(self, operand: Operand) -> Array:
         """The memory itself, in its own dtype."""
-        flat = view(self._task[operand]).view(operand.dtype.storage)[: math.prod(operand.dims)]
+        flat = host_view(self._task[operand]).view(operand.dtype.storage)[: math.prod(operand.dims)]
         if not isinstance(operand, Dense):
             return flat.reshape(operand.dims)
         return flat.reshape(operand.shape).transpose(np.argsort(operand.layout.axes(len(operand.dims))))
