@@ -11,6 +11,7 @@ from ..core.flags import Layout
 from ..core.sheets import draw_sheet
 from ..core.wording import show_value
 from ..graph import ops
+from ..graph.ops.convolution import binarised
 from ..runtime.tensor import Tensor
 from .layer import Layer
 
@@ -100,10 +101,7 @@ def _op_and_weight(layer: Layer) -> tuple[ops.Sliding, Tensor]:
 
 
 def _as_used(op: ops.Sliding, filters: Array) -> Array:
-    if not (isinstance(op, ops.Conv) and op.binary):
-        return filters
-    magnitude = np.abs(filters).mean(axis=_within(filters), keepdims=True)
-    return np.asarray(np.where(filters > 0, magnitude, -magnitude))
+    return binarised(filters) if isinstance(op, ops.Conv) and op.binary else filters
 
 
 def _over_peak(items: Array) -> Array:

@@ -7,8 +7,7 @@ from collections import Counter
 from ..core import checks
 from ..core.errors import ArgumentError
 from ..core.wording import show_value
-
-RESERVED = r"[#:+\[\]]"  # these mark repeated calls, pieces, fused groups and operands
+from ..graph.graph import RESERVED
 
 
 class Names:

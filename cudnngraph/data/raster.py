@@ -1,6 +1,5 @@
 """What an image file holds, whatever its format, and the rules that all the readers share."""
 
-import importlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.arrays import Array
-from ..core.errors import Error, FileError, FormatError, OutOfMemoryError, UnsupportedError
+from ..core.errors import Error, FileError, FormatError, OutOfMemoryError
+from ..core.extras import import_needed
 from ..core.wording import show_dims
 
 MAX_VALUES = 2**31  # in one file, over all its pages and channels
@@ -45,12 +45,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def import_codec(module: str, path: Path) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UnsupportedError(
-            f"{path} needs {module}, which cannot be imported ({error}). Run: pip install {module}"
-        ) from error
+    return import_needed(module, str(path), f"Run: pip install {module}")
 
 
 def require_within_limit(path: Path, dims: Iterable[int]) -> None:

@@ -1,7 +1,7 @@
 """A whole network as plain data, on no device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.arrays import Array
@@ -9,7 +9,7 @@ from ..core.checks import Dims
 from ..core.errors import FormatError
 from ..core.flags import Direction
 from ..graph.graph import Graph
-from ..graph.losses import AnyLoss
+from ..graph.losses import AnyLoss, parse_losses
 from ..graph.lowering import Scalars
 from ..graph.optimizers import Optimizer
 
@@ -50,10 +50,14 @@ class Model:
 
     def __post_init__(self) -> None:
         specs = self.graph.parameters(self.graph.slots(self.input_dims))
-        require_arrays(self.arrays, {name: spec.dims for name, spec in specs.items()})
+        _require_arrays(self.arrays, {name: spec.dims for name, spec in specs.items()})
+
+    def with_loss(self, loss: Any) -> "Model":
+        """`loss` is as `Network` takes it."""
+        return replace(self, losses=parse_losses(loss, len(self.graph.outputs)))
 
 
-def require_arrays(arrays: Mapping[str, Array], shapes: Mapping[str, Dims]) -> None:
+def _require_arrays(arrays: Mapping[str, Array], shapes: Mapping[str, Dims]) -> None:
     for name, shape in shapes.items():
         if name not in arrays:
             raise FormatError(f'the array "{name}" is missing.')

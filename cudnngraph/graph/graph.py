@@ -12,6 +12,8 @@ from ..core.lazy import cached_property
 from .operands import Slot
 from .ops import Op, ParameterSpec
 
+RESERVED = r"[#:+\[\]]"  # in names, these mark repeated calls, pieces, fused groups and operands
+
 
 @dataclass(frozen=True)
 class Node:

@@ -136,7 +136,14 @@ def is_custom(code: Any) -> bool:
     return all(map(callable, methods)) and not isinstance(code, type)
 
 
-def parse_loss(loss: Any) -> AnyLoss | None:
+def parse_losses(loss: Any, outputs: int) -> tuple[AnyLoss | None, ...]:
+    losses = loss if isinstance(loss, list | tuple) else [loss] * outputs
+    if len(losses) != outputs:
+        raise ArgumentError(f"there are {len(losses)} losses for {outputs} outputs. Give one, or one or None for each.")
+    return tuple(map(_parse_loss, losses))
+
+
+def _parse_loss(loss: Any) -> AnyLoss | None:
     if loss is None or isinstance(loss, BuiltinLoss | CustomLoss):
         return loss
     if isinstance(loss, str) and loss.lower() in BUILTIN_LOSSES:

@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.errors import ArgumentError, StateError, blaming
 from ..core.wording import show_names
 from ..graph.graph import Graph
-from ..graph.losses import AnyLoss, BuiltinLoss, parse_loss
+from ..graph.losses import AnyLoss, BuiltinLoss, parse_losses
 from ..graph.lowering import Lowering
 from ..graph.optimizers import Adam
 from ..runtime.engine import Engine
@@ -27,6 +27,7 @@ from ..runtime.tuning.report import Report
 from ..runtime.tuning.tuner import Settings
 from ..training import batches, loop, tiled
 from ..training.ranks import Ranks
+from .freezing import matching_parameters
 from .summary import summary
 
 Values = Value | Sequence[Value]
@@ -143,12 +144,12 @@ class Network(Lifecycle):
     def freeze(self, *prefixes: str) -> None:
         """Stop training the layers or modules of these names (or else, whose names start so); with none, all."""
         with self._engine() as engine:
-            engine.change(frozen=engine.lowering.frozen | self._matching(prefixes))
+            engine.change(frozen=engine.lowering.frozen | matching_parameters(engine.lowering, prefixes))
 
     def unfreeze(self, *prefixes: str) -> None:
         """Undo `freeze`."""
         with self._engine() as engine:
-            engine.change(frozen=engine.lowering.frozen - self._matching(prefixes))
+            engine.change(frozen=engine.lowering.frozen - matching_parameters(engine.lowering, prefixes))
 
     # Inspecting
 
@@ -311,25 +312,3 @@ class Network(Lifecycle):
     def _ready_feeder(self) -> Feeder:
         with self._fed() as feeder:
             return feeder
-
-    def _matching(self, prefixes: Sequence[str]) -> frozenset[str]:
-        names = {name: name for name in self._lowering.parameters}
-        matched: set[str] = set() if prefixes else set(names)
-        borrowers = (node for node in self._lowering.graph.live_nodes if node.shares)
-        names |= {f"{node.layer}.weight": node.parameter_name("weight") for node in borrowers}
-        for prefix in prefixes:
-            checks.text("a prefix", prefix)
-            whole = [name for name in names if f"{name}.".startswith(f"{prefix}.")]
-            found = whole or [name for name in names if name.startswith(prefix)]
-            if not found:
-                layers = show_names(dict.fromkeys(name.rpartition(".")[0] for name in names))
-                raise ArgumentError(f'no layer with parameters starts with "{prefix}". There are: {layers}.')
-            matched.update(names[name] for name in found)
-        return frozenset(matched)
-
-
-def parse_losses(loss: Any, outputs: int) -> tuple[AnyLoss | None, ...]:
-    losses = loss if isinstance(loss, list | tuple) else [loss] * outputs
-    if len(losses) != outputs:
-        raise ArgumentError(f"there are {len(losses)} losses for {outputs} outputs. Give one, or one or None for each.")
-    return tuple(map(parse_loss, losses))

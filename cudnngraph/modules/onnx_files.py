@@ -1,6 +1,5 @@
 """A Network to and from ONNX."""
 
-import dataclasses
 import os
 from typing import Any
 
@@ -8,15 +7,15 @@ from ..core.errors import blaming
 from ..core.extras import import_extra
 from ..core.files import as_path
 from ..runtime.handle import Handle
-from .network import Network, parse_losses
-from .storage import _record, from_record
+from .network import Network
+from .storage import from_record, to_record
 
 
 def export_onnx(network: Network, path: str | os.PathLike[str]) -> None:
     import_extra("onnx", "onnx", "Exporting to ONNX")
     from ..formats.onnx import writer
 
-    writer.write(as_path(path), _record(network))
+    writer.write(as_path(path), to_record(network))
 
 
 def load_onnx(path: str | os.PathLike[str], handle: Handle | str = "auto", *, loss: Any = None) -> Network:
@@ -33,4 +32,4 @@ def load_onnx(path: str | os.PathLike[str], handle: Handle | str = "auto", *, lo
 
     model = reader.read(as_path(path))
     with blaming(os.fsdecode(path)):
-        return from_record(dataclasses.replace(model, losses=parse_losses(loss, len(model.graph.outputs))), handle)
+        return from_record(model.with_loss(loss), handle)

@@ -20,7 +20,8 @@ from ..runtime.engine import Engine
 from ..runtime.handle import Handle
 from ..runtime.tuning.tuner import Settings
 from ..training.batches import Position
-from .network import Network, parse_losses
+from .network import Network
+from .state_dict import state_dict
 
 
 def load(
@@ -38,7 +39,7 @@ def load(
     """
     model = checkpoint.read(as_path(path), custom, with_losses=loss is None)
     if loss is not None:
-        model = dataclasses.replace(model, losses=parse_losses(loss, len(model.graph.outputs)))
+        model = model.with_loss(loss)
     with blaming(str(path)):
         network = from_record(model, handle)
     if model.tuning and not network._feeder.engine.saved_choices and model.tuning.choices:
@@ -47,35 +48,7 @@ def load(
     return network
 
 
-def from_record(model: Model, handle: Handle | str) -> Network:
-    network = Network.__new__(Network)
-    _restore(network, model, handle)
-    return network
-
-
-def save(network: Network, path: str | os.PathLike[str]) -> None:
-    checkpoint.write(as_path(path), _record(network))
-
-
-def fold(network: Network) -> None:
-    model = _record(network)
-    folded = fold_batch_norm(model)
-    if folded is model:
-        return
-    old = network._feeder.engine
-    new = from_record(folded, old.weights.handle)  # aside, so that an error or Ctrl-C leaves the network as it was
-    new._position = network._position
-    new._ports.tensors.update(network._ports.tensors)
-    engine = new._feeder.engine
-    if old.state:
-        engine.set_optimizer(old.state.optimizer)
-    engine.settings = dataclasses.replace(old.settings, pin={})  # the groups have changed
-    vars(network).update(vars(new))
-    if old.report:
-        network._tune(engine, engine.settings)
-
-
-def _record(network: Network) -> Model:
+def to_record(network: Network) -> Model:
     engine, builder = network._feeder.engine, network.builder
     lowering, state = engine.lowering, engine.state
     engine.draw_weights()
@@ -92,7 +65,7 @@ def _record(network: Network) -> Model:
     return Model(
         lowering.graph,
         lowering.input_dims,
-        {name: engine.weights.values[name].numpy() for name in lowering.parameters},
+        state_dict(network),
         network._feeder.wanted_gradients,
         lowering.losses,
         (network._listed["x"], network._listed["y"]),
@@ -104,6 +77,34 @@ def _record(network: Network) -> Model:
         Tuning(engine.backend.fingerprint, engine.settings.limit, engine.choices()),
         network._task,
     )
+
+
+def from_record(model: Model, handle: Handle | str) -> Network:
+    network = Network.__new__(Network)
+    _restore(network, model, handle)
+    return network
+
+
+def save(network: Network, path: str | os.PathLike[str]) -> None:
+    checkpoint.write(as_path(path), to_record(network))
+
+
+def fold(network: Network) -> None:
+    model = to_record(network)
+    folded = fold_batch_norm(model)
+    if folded is model:
+        return
+    old = network._feeder.engine
+    new = from_record(folded, old.weights.handle)  # aside, so that an error or Ctrl-C leaves the network as it was
+    new._position = network._position
+    new._ports.tensors.update(network._ports.tensors)
+    engine = new._feeder.engine
+    if old.state:
+        engine.set_optimizer(old.state.optimizer)
+    engine.settings = dataclasses.replace(old.settings, pin={})  # the groups have changed
+    vars(network).update(vars(new))
+    if old.report:
+        network._tune(engine, engine.settings)
 
 
 def _restore(network: Network, model: Model, handle: Handle | str) -> None:

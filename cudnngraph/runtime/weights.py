@@ -66,15 +66,21 @@ class Weights:
         )
         last_good = flat_tensors(self.handle, {name: missing[name] for name in missing if name not in grads})
         for name, tensor in values.items():
-            # A stream per name, so that a layer's weights do not depend on which others exist.
-            spec, random = specs[name], np.random.default_rng(name_hash(self.seed, name))
-            if given is not None:
+            if given is None:
+                self.draw(name, specs[name], tensor)
+            else:
                 tensor.copy_from(given[name])
-            elif spec.std:
-                require_room(f'drawing "{name}"', DRAWN_BYTES * math.prod(spec.dims), SMALLER_LAYERS)
-                tensor.copy_from(random.normal(spec.mean, spec.std, spec.dims))
-            elif spec.mean:
-                tensor.fill(spec.mean)
         self.values |= values
         self.grads |= grads
         self.last_good |= last_good
+
+    def draw(self, name: str, spec: ParameterSpec, tensor: Tensor) -> None:
+        """Into a tensor that holds zeros or the mean.
+
+        Each name has a stream of its own, so that a layer's weights do not depend on which others exist.
+        """
+        if spec.std:
+            require_room(f'drawing "{name}"', DRAWN_BYTES * math.prod(spec.dims), SMALLER_LAYERS)
+            tensor.copy_from(np.random.default_rng(name_hash(self.seed, name)).normal(spec.mean, spec.std, spec.dims))
+        elif spec.mean:
+            tensor.fill(spec.mean)

@@ -100,7 +100,7 @@ def fit(
             print(f"{title}  {shown}  ({time.monotonic() - start:.1f} s)", file=sys.stderr)
         if not has_callbacks:
             continue
-        if not still_finite(learner, sample):
+        if not _still_finite(learner, sample):
             if ranks.rank == 0:
                 warnings.warn(f"{title} ended with a loss that is not finite, so no callback ran.", stacklevel=3)
             continue
@@ -112,7 +112,7 @@ def fit(
     return history
 
 
-def still_finite(learner: Learner, share: Batch) -> bool:
+def _still_finite(learner: Learner, share: Batch) -> bool:
     """A last step's own loss does not show that it ruined the weights, and a checkpoint must not keep them."""
     own = not share.has_samples or math.isfinite(float(learner.score(share, with_outputs=False)[0]))
     return all(ranks_of(learner).gather(own))

@@ -5,7 +5,10 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from ...core import checks
+from ...core.arrays import Array
 from ...core.checks import Dims, Padding, PerAxis
 from ...core.errors import ArgumentError, ShapeError
 from ...core.flags import ConvMode, Math
@@ -103,6 +106,12 @@ class Conv(Sliding):
         window = slide(spatial_size(x), *self.sizes(x), self.padding, self.ceil_mode)
         flipped = self.mode is ConvMode.CONVOLUTION
         return Geometry(x.dims[0], x.channels, self.channels, window, self.groups, flipped)
+
+
+def binarised(filters: Array) -> Array:
+    """The weights that a binary convolution uses: each filter's signs, times its mean magnitude."""
+    magnitude = np.abs(filters).mean(axis=tuple(range(1, filters.ndim)), keepdims=True)
+    return np.asarray(np.where(filters > 0, magnitude, -magnitude))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ....core.arrays import Array
 from ....core.flags import DataType, Layout
 from ....graph import ops
-from ....graph.graph import Graph, Node
+from ....graph.graph import RESERVED, Graph, Node
 from .values import Constant, Draft
 
 
@@ -74,7 +74,7 @@ class Assembly:
 def _plain(name: str) -> str:
     """Without the marks that layer names may not have. PyTorch's "/encode/Conv" becomes "encode.Conv"."""
     printable = "".join(filter(str.isprintable, name))
-    return re.sub(r"[#:+\[\]]+", "_", printable).replace("/", ".").strip("._")
+    return re.sub(f"{RESERVED}+", "_", printable).replace("/", ".").strip("._")
 
 
 def _weight(draft: Draft) -> Constant:

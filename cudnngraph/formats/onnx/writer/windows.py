@@ -11,6 +11,7 @@ from ....core.flags import ConvMode, PoolingMode
 from ....core.geometry import Window, pad_pairs, slide_back
 from ....graph import ops
 from ....graph.operands import Slot
+from ....graph.ops.convolution import binarised
 from .emitter import Emitter
 
 
@@ -87,15 +88,10 @@ def pools_at_one_size(op: ops.Pool, x: Slot) -> bool:
 
 
 def _convolve(out: Emitter, kind: str, x: str, op: ops.Sliding, window: Window, **settings: Any) -> str:
-    changes = [_binarised] * (isinstance(op, ops.Conv) and op.binary) + [_flipped] * (op.mode is ConvMode.CONVOLUTION)
+    changes = [binarised] * (isinstance(op, ops.Conv) and op.binary) + [_flipped] * (op.mode is ConvMode.CONVOLUTION)
     arrays = [out.parameter("weight", *changes), *([out.parameter("bias")] if op.bias else [])]
     settings |= {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation}
     return out.add(kind, x, *arrays, group=op.groups, **settings)
-
-
-def _binarised(filters: Array) -> Array:
-    magnitude = np.abs(filters).mean(axis=tuple(range(1, filters.ndim)), keepdims=True)
-    return np.asarray(np.where(filters > 0, magnitude, -magnitude))
 
 
 def _flipped(filters: Array) -> Array:
