@@ -5,7 +5,6 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.checks import Dims
 from ..core.errors import FileError, blaming
+from ..core.lazy import cached_property
 from ..core.progress import progress_bar
 from .ahead import map_ahead
 from .channels import common_channels, require_convertible

@@ -13,7 +13,8 @@ from ..core.checks import Dims
 from ..core.wording import show_names
 from ..data.collection import Collection, Contents, Source
 from ..data.images import read_pages
-from ..data.masks import MaskCoding, read_mask_pages
+from ..data.mask_files import read_mask_pages
+from ..data.masks import MaskCoding
 from ..data.sampling import Sampler, Ticket, random_crop
 from ..graph.losses import CrossEntropy
 from ..modules import Network
