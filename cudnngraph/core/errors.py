@@ -3,9 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+KEPT_CHARACTERS = 1000  # at each end of a message's line; a damaged file can make what it quotes any length
+
 
 class Error(Exception):
     """Base of every cudnngraph exception."""
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{line[:KEPT_CHARACTERS]} ... {line[-KEPT_CHARACTERS:]}" if len(line) > 2 * KEPT_CHARACTERS else line
+            for line in super().__str__().split("\n")
+        )
 
 
 class ArgumentError(Error, ValueError, TypeError):

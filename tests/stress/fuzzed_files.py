@@ -11,7 +11,7 @@ from tests.networks import ready
 from tests.stress.fuzzed_networks import EXTREMES
 
 VALUES = [
-    *(None, True, False, 0.5, 1e308, float("nan"), float("inf"), 10**400, "", "same", "\0", "\ud800", "x" * 500),
+    *(None, True, False, 0.5, 1e308, float("nan"), float("inf"), 10**400, "", "same", "\0", "\ud800", "x" * 9999),
     *(
         "a#2",
         "a[0]",
