@@ -146,3 +146,6 @@ class Adam(Optimizer):
     def rule(self) -> UpdateRule:
         beta1, beta2 = self.betas
         return self._rule(Method.ADAM, beta1=beta1, beta2=beta2, eps=self.eps, bias_correction=self.bias_correction)
+
+
+DEFAULT_OPTIMIZER = Adam(1e-3)

@@ -15,7 +15,7 @@ from ..core.wording import show_names
 from ..graph.graph import Graph
 from ..graph.losses import AnyLoss, BuiltinLoss, parse_losses
 from ..graph.lowering import Lowering
-from ..graph.optimizers import Adam
+from ..graph.optimizers import DEFAULT_OPTIMIZER
 from ..runtime.engine import Engine
 from ..runtime.feeder import Feeder, StepLoss
 from ..runtime.handle import Handle, using
@@ -291,7 +291,7 @@ class Network(Lifecycle):
             if any(self._listed.values()):  # a list may have been changed in place
                 self._check_ports(engine.lowering)
             if not engine.state:
-                engine.set_optimizer(Adam(1e-3))
+                engine.set_optimizer(DEFAULT_OPTIMIZER)
             if not engine.report:
                 self._tune(engine, engine.settings)
             yield self._feeder

@@ -9,7 +9,7 @@ from ..core.files import as_path
 from ..formats import checkpoint
 from ..formats.model import Model
 from ..graph.lowering import Lowering
-from ..graph.optimizers import Adam
+from ..graph.optimizers import DEFAULT_OPTIMIZER
 from ..runtime import target
 from ..runtime.tuning.report import Report
 from .network import Network
@@ -44,7 +44,7 @@ def tune_afresh(path: Path, device: str, limit: int | None) -> Report:
 def plan_for_target(path: Path, name: str, limit: int | None) -> target.TargetPlan:
     model = _read(path)
     lowering = Lowering(model.graph, model.input_dims, model.losses, model.scalars, model.frozen, model.seed)
-    optimizer = model.training.optimizer if model.training else Adam(1e-3)
+    optimizer = model.training.optimizer if model.training else DEFAULT_OPTIMIZER
     return target.plan(name, lowering, model.input_gradients, optimizer, limit)
 
 

@@ -11,7 +11,7 @@ from ..core.descriptors import TensorDescriptor
 from ..core.errors import ArgumentError, StateError, blaming
 from ..core.wording import show_value
 from ..graph.lowering import Lowering, Scalars
-from ..graph.optimizers import Adam, Optimizer
+from ..graph.optimizers import DEFAULT_OPTIMIZER, Optimizer
 from .engine import Engine
 from .handle import using
 from .ports import Ports, require_tensor
@@ -65,7 +65,7 @@ class Lifecycle:
             if optimizer is not None and not isinstance(optimizer, Optimizer):
                 raise ArgumentError(f"optimizer must be such as cg.Adam(1e-3), not {show_value(optimizer)}.")
             self._check_ports(engine.lowering)
-            engine.set_optimizer(optimizer or Adam(1e-3))
+            engine.set_optimizer(optimizer or DEFAULT_OPTIMIZER)
 
     def init_workspace(
         self,
