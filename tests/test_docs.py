@@ -10,7 +10,7 @@ from tests.tasks.scenes import scenes
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDING_EXTRAS = ("onnx.md",)
+NEEDING_EXTRAS = {"onnx.md": pytest.mark.slow, "arrays.md": pytest.mark.peer}
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 ANY_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 
@@ -22,7 +22,7 @@ def anchors(page):
 
 def pages_with_code():
     for page in (page for page in PAGES if PYTHON_BLOCK.search(page.read_text("utf-8"))):
-        yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in NEEDING_EXTRAS else [])
+        yield pytest.param(page, id=page.name, marks=NEEDING_EXTRAS.get(page.name, ()))
 
 
 @pytest.mark.parametrize("page", list(pages_with_code()))
