@@ -36,8 +36,9 @@ help:
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python examples/denoise.py $(if $(CUDA),--device cuda) $(ARGS)
 
+# The tests run side by side, so each gets one BLAS thread.
 test: .venv-test/ready
-	.venv-test/bin/python -m pytest -q --numprocesses auto --maxprocesses 8 $(ARGS)
+	OPENBLAS_NUM_THREADS=1 .venv-test/bin/python -m pytest -q --numprocesses auto --maxprocesses 8 $(ARGS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check
