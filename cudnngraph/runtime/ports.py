@@ -1,7 +1,7 @@
 """The tensors at the edges of a graph."""
 
 from collections.abc import Hashable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from ..backends.interface import Memory
 from ..core.checks import Dims
@@ -111,7 +111,12 @@ class Ports:
 def descriptor(lowering: Lowering, role: str, index: int) -> TensorDescriptor:
     """Of the tensor that a user sees. Labels and weights have no channel axis there."""
     edge, loss = lowering.edge(role, index), lowering.losses[index] if role == "target" else None
-    if role == "weight" or (loss and loss.takes_labels):
+    return _edge_descriptor(edge, per_pixel=role == "weight" or bool(loss and loss.takes_labels))
+
+
+@lru_cache(maxsize=256)  # bound lists are checked at every step, and a new descriptor validates its fields
+def _edge_descriptor(edge: Dense, per_pixel: bool) -> TensorDescriptor:
+    if per_pixel:
         return TensorDescriptor(_without_channels(edge.shape, edge.layout), dtype=edge.dtype)
     return TensorDescriptor(edge.shape, edge.layout, edge.dtype)
 
