@@ -27,8 +27,8 @@ struct Slices : Kernel {
   void run_on(int thread, Index item) const override {
     char* lane = lanes + thread * lane_bytes;
     Real* total = totals + item * size;
-    __builtin_memset(total, 0, size * sizeof(Real));
-    for (Index slice = slices * item / items; slice < slices * (item + 1) / items; ++slice) {
+    const Index first = slices * item / items;
+    for (Index slice = first; slice < slices * (item + 1) / items; ++slice) {
       __builtin_memset(lane, 0, size * sizeof(Real));  // a gradient with a beta reads what is there
       for (const Transfer* t = transfers; t != transfers + transfer_count; ++t) {
         if (t->factor == 0) __builtin_memcpy(lane + t->local, t->whole + slice * t->bytes, t->bytes);
@@ -37,7 +37,11 @@ struct Slices : Kernel {
       for (const Transfer* t = transfers; t != transfers + transfer_count; ++t) {
         if (t->factor != 0) scale((Real*)(t->whole + slice * t->bytes), (Real*)(lane + t->local), *t);
       }
-      for (Index i = 0; i < size; i += kLanes) store(total + i, load<Wide>(total + i) + load<Wide>((Real*)lane + i));
+      if (slice == first) {
+        __builtin_memcpy(total, lane, size * sizeof(Real));
+      } else {
+        for (Index i = 0; i < size; i += kLanes) store(total + i, load<Wide>(total + i) + load<Wide>((Real*)lane + i));
+      }
     }
   }
 
