@@ -5,7 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-SECTIONS = ("training", "region", "shapes", "inference", "cores", "memory", "tuning")
+from .rows import TRAINING
+from .shapes import SHAPES
+from .timing import ROUNDS
+
+ROWS = (*TRAINING, *SHAPES)
+SECTIONS = ("training", "region", "shapes", "inference", "cores", "scaling", "memory", "tuning")
 
 # These spare PyTorch thousands of page faults a step. The C library reads them as the process starts.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_TOP_PAD_": "268435456"}
@@ -14,6 +19,8 @@ MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "400000000
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="the sections to run")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="NAME", help="the rows to run")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="the turns that each contender takes")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile: quicker, but not its best")
     parser.add_argument("--chart", type=Path, default=Path("out/speed.png"))
@@ -28,14 +35,16 @@ def main() -> None:
     from . import chart, peer, sections
 
     torch.set_num_threads(options.threads)
-    bench = sections.Bench(options.threads, [each for each in peer.VARIANTS if not (options.eager and each.compiled)])
+    variants = [each for each in peer.VARIANTS if not (options.eager and each.compiled)]
+    bench = sections.Bench(options.threads, variants, options.rows, options.rounds)
     hardware = f"{CpuBackend(options.threads).description}; PyTorch {torch.__version__}"
     print(f"{hardware}; FMA peak {bench.peak / 1e9:.0f} GFLOP/s")
     for section in options.only:
         rows = getattr(bench, section)()
         headings = next(rows)
-        print(f"\n| {' | '.join(headings)} |\n|---{'|--:' * (len(headings) - 1)}|")
-        for row in rows:
+        for index, row in enumerate(rows):
+            if not index:
+                print(f"\n| {' | '.join(headings)} |\n|---{'|--:' * (len(headings) - 1)}|")
             print(f"| {' | '.join(row)} |", flush=True)
     if bench.results:
         chart.draw(bench.results, hardware, options.chart)

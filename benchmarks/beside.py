@@ -10,26 +10,27 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from .rows import INFERENCE, TRAINING
 from .shapes import SHAPES
 from .timing import PAUSE, SECONDS_PER_TURN
-from .workloads import WORKLOADS
 
-ROWS = (*WORKLOADS, "photo with batch norm", "inference", *SHAPES)
+ROWS = (*TRAINING, *(f"{name} inference" for name in INFERENCE), *SHAPES)
 
-# Each side runs this with its own library and workloads, and gives its least time whenever it is asked.
+# Each side runs this with its own library and these workloads, and gives its least time whenever it is asked.
 CONTENDER = f"""
 import sys, time
 import cudnngraph as cg
-from benchmarks import shapes, workloads
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+from benchmarks import rows, shapes, workloads
 
 row, b = sys.argv[1], cg.Builder("cpu", seed=0)
-if row == "inference":
-    net = workloads.photo(b, dims=(1, 3, 513, 513))
+if row.endswith(" inference"):
+    name = row.removesuffix(" inference")
+    net = rows.TRAINING[name](b, dims=rows.INFERENCE[name])
     x = workloads.batch(net)[0]
     run = lambda: net.predict(x)
 else:
-    build = (workloads.WORKLOADS | shapes.SHAPES).get(row)
-    net = build(b) if build else workloads.photo(b, batch_norm=True)
+    net = (rows.TRAINING | shapes.SHAPES)[row](b)
     batch = workloads.batch(net)
     net.init_hidden_layers()
     net.init_workspace(cache=False)

@@ -1,13 +1,15 @@
-"""What only a fresh process can show. `python -m benchmarks.footprint NAME ARGUMENT...` prints one number."""
+"""What only a fresh process can show. `python -m benchmarks.footprint NAME ARGUMENT...` prints it as JSON."""
 
+import json
 import re
 import sys
-import time
+import timeit
 from pathlib import Path
 
 import cudnngraph as cg
 
 from . import workloads
+from .rows import TRAINING
 
 STEPS = 3
 
@@ -20,39 +22,33 @@ def _builder(threads: str) -> cg.Builder:
     return cg.Builder(cg.Handle("cpu", threads=int(threads)), seed=0)
 
 
-def our_memory(threads: str, *dims: str) -> float:
-    """Peak bytes above the idle process, while tuning and training `photo`. The batch itself counts."""
+def ours(threads: str, name: str, *dims: str) -> dict[str, float]:
+    """The seconds of tuning and of a step, and the peak bytes above the idle process. The batch itself counts."""
     idle = _resident("VmRSS")
-    network = workloads.photo(_builder(threads), tuple(map(int, dims)))
+    network = TRAINING[name](_builder(threads), **({"dims": tuple(map(int, dims))} if dims else {}))
     x, target = workloads.batch(network)
-    for _ in range(STEPS):
-        network.train_step(x, target)
-    return _resident("VmHWM") - idle
+    network.init_hidden_layers()
+    tuning = timeit.timeit(network.init_workspace, "gc.enable()", number=1)
+    step = min(timeit.repeat(lambda: float(network.train_step(x, target)), number=1, repeat=STEPS))
+    return {"tuning": tuning, "step": step, "peak": _resident("VmHWM") - idle}
 
 
-def torch_memory(threads: str, channels_last: str) -> float:
-    """As `our_memory`, for eager PyTorch. Importing it does not count."""
+def torch_peak(threads: str, name: str, channels_last: str) -> float:
+    """As in `ours`, for eager PyTorch. Neither importing it counts, nor our copy of the weights."""
     import torch
 
     from . import peer
 
     torch.set_num_threads(int(threads))
+    network = TRAINING[name](_builder(threads))
+    network.parameters()
     idle = _resident("VmRSS")
-    network = workloads.photo(_builder(threads))
     step = peer.training_step(network, peer.Variant(channels_last == "True", False), *workloads.batch(network))
     for _ in range(STEPS):
         step()
     return _resident("VmHWM") - idle
 
 
-def tuning_seconds(threads: str, name: str) -> float:
-    network = workloads.build(name, _builder(threads))
-    network.init_hidden_layers()
-    start = time.perf_counter()
-    network.init_workspace()
-    return time.perf_counter() - start
-
-
 if __name__ == "__main__":
-    probes = {each.__name__: each for each in (our_memory, torch_memory, tuning_seconds)}
-    print(probes[sys.argv[1]](*sys.argv[2:]))
+    probes = {each.__name__: each for each in (ours, torch_peak)}
+    print(json.dumps(probes[sys.argv[1]](*sys.argv[2:])))

@@ -48,7 +48,7 @@ def captured(step: Step) -> Step:
 def torch_step(network: cg.Network, x: Any, target: Any, graphed: bool, channels_last: bool) -> Step:
     """From NumPy arrays to updated weights, starting from the network's."""
     variant = peer.Variant(channels_last, compiled=False)
-    twin = peer.Twin(network).to(TORCH_DEVICE, memory_format=variant.memory_format)
+    twin = peer.Twin(network).to(TORCH_DEVICE, memory_format=variant.memory_format(peer.as_list(x)[0].ndim))
     optimizer = torch.optim.Adam(twin.parameters(), 1e-3, fused=True, capturable=graphed)
     loss_of = peer.loss_function(network, twin)
     inputs, targets = ([variant.tensor(each.copy(), TORCH_DEVICE) for each in peer.as_list(end)] for end in (x, target))

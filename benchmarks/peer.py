@@ -14,7 +14,7 @@ from cudnngraph.runtime.lifecycle import model_of
 
 
 class Twin(torch.nn.Module):
-    """Covers the ops of the benchmark networks, in two dimensions."""
+    """Covers the ops of the benchmark networks, in any rank."""
 
     def __init__(self, network: cg.Network) -> None:
         super().__init__()
@@ -34,6 +34,7 @@ class Twin(torch.nn.Module):
         return [values[name] for name in self.outputs]
 
     def _function(self, op: ops.Op, slots: tuple[Any, ...], weights: dict[str, Any]) -> Callable[..., Any]:
+        rank = len(slots[0].dims) - 2
         match op:
             case ops.RegionConv():
                 dense = self._convolution(op, slots, weights)
@@ -41,30 +42,34 @@ class Twin(torch.nn.Module):
             case ops.Sliding():
                 return self._convolution(op, slots, weights)
             case ops.BatchNorm():
-                self.layers.append(torch.nn.BatchNorm2d(slots[0].channels, op.eps, op.momentum))
+                self.layers.append(getattr(torch.nn, f"BatchNorm{rank}d")(slots[0].channels, op.eps, op.momentum))
                 return self.layers[-1]
             case ops.Activation(mode=cg.ActivationMode.LEAKY, coefficient=slope):
                 return lambda x: F.leaky_relu(x, slope, inplace=True)
+            case ops.Activation(mode=cg.ActivationMode.RELU):
+                return F.relu_
             case ops.Concat():
                 return lambda *parts: torch.cat(parts, 1)
             case ops.Split(index=index, count=count):
                 return lambda x: x.chunk(count, 1)[index]
             case ops.Pool(mode=cg.PoolingMode.MAX, window=window):
-                return lambda x: F.max_pool2d(x, window)
+                return lambda x: getattr(F, f"max_pool{rank}d")(x, window)
         raise NotImplementedError(f"the twin has no {op}")
 
     def _convolution(self, op: ops.Sliding, slots: tuple[Any, ...], weights: dict[str, Any]) -> torch.nn.Module:
         geometry = op.geometry(slots)
-        window = geometry.window
+        window, rank = geometry.window, len(slots[0].dims) - 2
         sizes = (slots[0].channels, op.channels, window.kernel, window.stride, window.before)
         options = {"dilation": window.dilation, "groups": op.groups}
         if op.transposed:
             extra = tuple(before - after for before, after in zip(window.before, window.after, strict=True))
-            layer: torch.nn.Module = torch.nn.ConvTranspose2d(*sizes, output_padding=extra, **options)
+            layer: torch.nn.Module = getattr(torch.nn, f"ConvTranspose{rank}d")(*sizes, output_padding=extra, **options)
         else:
-            layer = torch.nn.Conv2d(*sizes, **options)
+            layer = getattr(torch.nn, f"Conv{rank}d")(*sizes, **options)
         state = {role: torch.from_numpy(each.value.numpy()) for role, each in weights.items()}
-        layer.load_state_dict(state | ({"weight": state["weight"].flip(2, 3)} if geometry.flipped else {}))
+        if geometry.flipped:
+            state["weight"] = state["weight"].flip(*range(2, 2 + rank))
+        layer.load_state_dict(state)
         self.layers.append(layer)
         return layer
 
@@ -77,14 +82,14 @@ class Variant:
     def __str__(self) -> str:
         return f"{'compiled' if self.compiled else 'eager'}, {'channels_last' if self.channels_last else 'contiguous'}"
 
-    @property
-    def memory_format(self) -> torch.memory_format:
-        return torch.channels_last if self.channels_last else torch.contiguous_format
+    def memory_format(self, ndim: int) -> torch.memory_format:
+        last = {4: torch.channels_last, 5: torch.channels_last_3d} if self.channels_last else {}
+        return last.get(ndim, torch.contiguous_format)
 
     def tensor(self, array: np.ndarray, device: str = "cpu") -> torch.Tensor:
         if array.dtype.kind == "i":
             return torch.from_numpy(array).to(device, torch.int64)
-        return torch.from_numpy(array).to(device, memory_format=self.memory_format)
+        return torch.from_numpy(array).to(device, memory_format=self.memory_format(array.ndim))
 
 
 VARIANTS = [Variant(channels_last, compiled) for compiled in (False, True) for channels_last in (False, True)]
@@ -101,7 +106,7 @@ def loss_function(network: cg.Network, twin: Twin) -> Callable[..., torch.Tensor
 
 def training_step(network: cg.Network, variant: Variant, x: Any, target: Any) -> Callable[[], float]:
     """From NumPy arrays to updated weights, with fused Adam."""
-    twin = Twin(network).to(memory_format=variant.memory_format)
+    twin = Twin(network).to(memory_format=variant.memory_format(as_list(x)[0].ndim))
     optimizer = torch.optim.Adam(twin.parameters(), 1e-3, fused=True)
     loss_of = loss_function(network, twin)
     loss_of = torch.compile(loss_of, dynamic=False) if variant.compiled else loss_of

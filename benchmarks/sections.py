@@ -1,13 +1,12 @@
 """The measurements. Each yields the rows of a table, headings first."""
 
-import io
+import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -16,15 +15,15 @@ import numpy as np
 import torch
 
 import cudnngraph as cg
-from cudnngraph.graph.steps import ConvPass
+from cudnngraph.graph.steps import ConvForward, ConvPass
 from cudnngraph.runtime.lifecycle import model_of
 
-from . import peer, workloads
+from . import engines, peer, workloads
+from .rows import INFERENCE, TRAINING, Build
 from .shapes import SHAPES
-from .timing import fma_peak, laps, race
+from .timing import finalists, fma_peak, laps, race
 
 Rows = Iterator[tuple[str, ...]]
-Build = Callable[[cg.Builder], cg.Network]
 
 MAIN_WORKLOADS = ("digits", "photo", "dense", "classifier", "roman")
 OURS = "cudnngraph"
@@ -46,11 +45,24 @@ def mib(count: float) -> str:
 class Bench:
     threads: int
     variants: list[peer.Variant]
+    rows: Collection[str]
+    rounds: int
     results: dict[str, tuple[float, float]] = field(default_factory=dict)  # our seconds and PyTorch's, for the chart
+    footprints: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @cached_property
     def peak(self) -> float:
         return fma_peak(self.threads)
+
+    def chosen(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.rows]
+
+    def share_of_peak(self, network: cg.Network, seconds: float, passes: Any = ConvPass) -> str:
+        """By the FLOPs of convolutions done the plain way, taps on padding included."""
+        model = model_of(network)
+        steps = model.lowering.gradients(model.input_gradients, weighted=())
+        flops = sum(branch.flops for step in steps if isinstance(step, passes) for branch in step.group.branches)
+        return f"{flops / seconds / self.peak:.0%}"
 
     def network(self, build: Build, threads: int | None = None) -> cg.Network:
         return build(cg.Builder(cg.Handle("cpu", threads=threads or self.threads), seed=0))
@@ -71,43 +83,48 @@ class Bench:
         for _ in range(2):  # the second loss has been through the gradients and the update
             losses = [step() for step in steps.values()]
             np.testing.assert_allclose(losses, losses[-1], rtol=1e-3, err_msg="the contenders disagree")
-        best = race(steps | extras)
-        return best, min(self.variants, key=best.__getitem__)
+        rivals = finalists({each: steps[each] for each in self.variants})
+        best = race(rivals | {OURS: steps[OURS]} | extras, self.rounds)
+        return best, min(rivals, key=best.__getitem__)
 
-    def probe(self, name: str, *arguments: object, **environment: str) -> float:
+    def probe(self, name: str, *arguments: object, cache: str | None = None) -> Any:
+        """What a fresh process finds, with that tuning cache or an empty one."""
         plain = {key: value for key, value in os.environ.items() if not key.startswith("MALLOC_")}
         command = [sys.executable, "-m", "benchmarks.footprint", name, *map(str, (self.threads, *arguments))]
-        return float(subprocess.check_output(command, env=plain | environment))
+        with tempfile.TemporaryDirectory() as empty:
+            return json.loads(subprocess.check_output(command, env=plain | {"CUDNNGRAPH_CACHE_DIR": cache or empty}))
+
+    def footprint(self, name: str) -> dict[str, float]:
+        if name not in self.footprints:
+            with tempfile.TemporaryDirectory() as cache:
+                cold, cached = (self.probe("ours", name, cache=cache) for _ in range(2))
+            self.footprints[name] = cold | {"cached": cached["tuning"], "step": min(cold["step"], cached["step"])}
+        return self.footprints[name]
 
     # The sections
 
     def training(self) -> Rows:
         yield "workload", "ours, ms", "PyTorch, ms", "ratio", "share of FMA peak", "PyTorch's best variant"
-        builds = {name: workloads.WORKLOADS[name] for name in MAIN_WORKLOADS}
-        for name, build in (builds | {"photo with batch norm": partial(workloads.photo, batch_norm=True)}).items():
-            network = self.network(build)
+        for name in self.chosen(each for each in TRAINING if each != "region"):
+            network = self.network(TRAINING[name])
             best, rival = self.duel(network)
             self.results[name] = ours, theirs = best[OURS], best[rival]
-            yield (
-                name,
-                ms(ours),
-                ms(theirs),
-                times(theirs / ours),
-                f"{_flops(network) / ours / self.peak:.0%}",
-                str(rival),
-            )
+            yield name, ms(ours), ms(theirs), times(theirs / ours), self.share_of_peak(network, ours), str(rival)
 
     def shapes(self) -> Rows:
-        yield "other shape", "ours, ms", "PyTorch, ms", "ratio"
+        yield "other shape", "ours, ms", "PyTorch, ms", "ratio", "share of FMA peak"
         ratios = []
-        for name, build in SHAPES.items():
-            best, rival = self.duel(self.network(build))
+        for name in self.chosen(SHAPES):
+            best, rival = self.duel(network := self.network(SHAPES[name]))
             ratios.append(best[rival] / best[OURS])
-            yield name, ms(best[OURS]), ms(best[rival]), times(ratios[-1])
-        yield "geometric mean", "", "", times(statistics.geometric_mean(ratios))
+            yield name, ms(best[OURS]), ms(best[rival]), times(ratios[-1]), self.share_of_peak(network, best[OURS])
+        if ratios:
+            yield "geometric mean", "", "", times(statistics.geometric_mean(ratios)), ""
 
     def region(self) -> Rows:
         yield "region", "ours, ms", "PyTorch dense, ms", "ratio", "share of the time at a quarter"
+        if "region" not in self.rows:
+            return
         sparse = self.own_step(self.network(workloads.region), active=0.1)
         best, rival = self.duel(self.network(workloads.region), sparse=sparse)
         self.results["region"] = best[OURS], best[rival]
@@ -115,75 +132,61 @@ class Bench:
             yield name, ms(ours), ms(best[rival]), times(best[rival] / ours), f"{ours / best[OURS]:.2f}"
 
     def inference(self) -> Rows:
-        yield "inference", "ours, ms", "ONNX Runtime, ms", "PyTorch, ms", "ratio to the better"
-        network = self.network(partial(workloads.photo, dims=(1, 3, 513, 513)))
-        x = workloads.batch(network)[0]
-        runs: dict[Any, Any] = {each: _torch_inference(network, each, x) for each in self.variants}
-        runs |= {"onnx": _onnx_inference(network, x, self.threads), OURS: lambda: network.predict(x)}
-        for run in runs.values():
-            np.testing.assert_allclose(run(), network.predict(x), atol=1e-3, err_msg="the contenders disagree")
-        best = race(runs)
-        theirs = min(best[each] for each in self.variants)
-        yield (
-            "photo, 1x3x513x513",
-            ms(best[OURS]),
-            ms(best["onnx"]),
-            ms(theirs),
-            times(min(theirs, best["onnx"]) / best[OURS]),
-        )
+        peers = ("OpenVINO", "ONNX Runtime", "PyTorch")
+        yield "inference", *(f"{each}, ms" for each in ("ours", *peers)), "ratio to the best", "share of FMA peak"
+        for name in self.chosen(INFERENCE):
+            torch.compiler.reset()
+            network = self.network(partial(TRAINING[name], dims=INFERENCE[name]))
+            x = workloads.batch(network)[0]
+            model = engines.exported(network, x)
+            twins = {each: engines.pytorch(network, each, x) for each in self.variants}
+            runs: dict[Any, Any] = {
+                OURS: partial(network.predict, x),
+                "OpenVINO": engines.openvino(model, x, self.threads),
+                "ONNX Runtime": engines.onnx_runtime(model, x, self.threads),
+            }
+            for run in (runs | twins).values():
+                np.testing.assert_allclose(run(), network.predict(x), atol=1e-3, err_msg="the contenders disagree")
+            best = race(runs | finalists(twins), self.rounds)
+            best["PyTorch"] = min(best[each] for each in twins if each in best)
+            yield (
+                f"{name}, {'x'.join(map(str, x.shape))}",
+                *(ms(best[each]) for each in (OURS, *peers)),
+                times(min(best[each] for each in peers) / best[OURS]),
+                self.share_of_peak(network, best[OURS], ConvForward),
+            )
 
     def cores(self) -> Rows:
         yield "threads", "one, ms", f"{self.threads}, ms", "ratio of the least times", "of the median times"
-        builds = {name: workloads.WORKLOADS[name] for name in MAIN_WORKLOADS}
-        for name, build in (builds | {"photo, batch 1": partial(workloads.photo, dims=(1, 3, 129, 129))}).items():
+        builds = {name: TRAINING[name] for name in self.chosen(MAIN_WORKLOADS)}
+        if "photo" in builds:
+            builds["photo, batch 1"] = partial(workloads.photo, dims=(1, 3, 129, 129))
+        for name, build in builds.items():
             steps = {count: self.own_step(self.network(build, count)) for count in (1, self.threads)}
-            one, several = laps(steps).values()
+            one, several = laps(steps, self.rounds).values()
             ratios = (times(pick(one) / pick(several)) for pick in (min, statistics.median))
             yield name, ms(min(one)), ms(min(several)), *ratios
 
-    def memory(self) -> Rows:
-        yield "training photo", "peak, MiB", "ratio to ours", "step, ms", "ratio to ours"
-        sizes = {
-            "ours": (8, 3, 129, 129),
-            "ours, 10x the batch": (80, 3, 129, 129),
-            "ours, 10x the pixels": (8, 3, 407, 409),
-        }
-        with tempfile.TemporaryDirectory() as cache:
-            peaks = {name: self.probe("our_memory", *dims, CUDNNGRAPH_CACHE_DIR=cache) for name, dims in sizes.items()}
-        best = race(
-            {name: self.own_step(self.network(partial(workloads.photo, dims=dims))) for name, dims in sizes.items()}
-        )
+    def scaling(self) -> Rows:
+        yield "training", "peak, MiB", "ratio", "step, ms", "ratio"
+        if "photo" not in self.rows:
+            return
+        sizes = {"photo": (8, 3, 129, 129), "10x the batch": (80, 3, 129, 129), "10x the pixels": (8, 3, 407, 409)}
+        peaks = {name: self.probe("ours", "photo", *dims)["peak"] for name, dims in sizes.items()}
+        steps = {name: self.own_step(self.network(partial(workloads.photo, dims=dims))) for name, dims in sizes.items()}
+        best = race(steps, self.rounds)
         for name, peak in peaks.items():
-            yield name, mib(peak), times(peak / peaks["ours"]), ms(best[name]), times(best[name] / best["ours"])
-        theirs = min(self.probe("torch_memory", channels_last) for channels_last in (False, True))
-        yield "eager PyTorch", mib(theirs), times(theirs / peaks["ours"]), "", ""
+            yield name, mib(peak), times(peak / peaks["photo"]), ms(best[name]), times(best[name] / best["photo"])
+
+    def memory(self) -> Rows:
+        yield "peak while training", "ours, MiB", "eager PyTorch, MiB", "share"
+        for name in self.chosen(TRAINING):
+            ours = self.footprint(name)["peak"]
+            theirs = min(self.probe("torch_peak", name, channels_last) for channels_last in (False, True))
+            yield name, mib(ours), mib(theirs), f"{ours / theirs:.0%}"
 
     def tuning(self) -> Rows:
-        yield "init_workspace", "cold, s", "cached, s"
-        for name in workloads.WORKLOADS:
-            with tempfile.TemporaryDirectory() as cache:
-                yield name, *(f"{self.probe('tuning_seconds', name, CUDNNGRAPH_CACHE_DIR=cache):.2f}" for _ in range(2))
-
-
-def _flops(network: cg.Network) -> int:
-    """Of a step's convolutions done the plain way, taps on padding included."""
-    model = model_of(network)
-    steps = model.lowering.gradients(model.input_gradients, weighted=())
-    return sum(branch.flops for step in steps if isinstance(step, ConvPass) for branch in step.group.branches)
-
-
-def _torch_inference(network: cg.Network, variant: peer.Variant, x: np.ndarray) -> Callable[[], np.ndarray]:
-    twin = peer.Twin(network).to(memory_format=variant.memory_format).eval()
-    twin = torch.compile(twin, dynamic=False, options={"freezing": True}) if variant.compiled else twin
-    return torch.no_grad()(lambda: twin(variant.tensor(x))[0].numpy())
-
-
-def _onnx_inference(network: cg.Network, x: np.ndarray, threads: int) -> Callable[[], np.ndarray]:
-    import onnxruntime
-
-    model, options = io.BytesIO(), onnxruntime.SessionOptions()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        torch.onnx.export(peer.Twin(network).eval(), (torch.from_numpy(x),), model, input_names=["x"], dynamo=False)
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.getvalue(), options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x})[0]
+        yield "init_workspace", "cold, s", "in its own steps", "cached, s"
+        for name in self.chosen(TRAINING):
+            found = self.footprint(name)
+            yield name, f"{found['tuning']:.2f}", f"{found['tuning'] / found['step']:.0f}", f"{found['cached']:.2f}"

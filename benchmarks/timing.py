@@ -11,6 +11,8 @@ from typing import TypeVar
 Name = TypeVar("Name", bound=Hashable)
 
 ROUNDS = 8
+HEATS = 2  # rounds, after which a variant is dropped if it is HOPELESS times slower than the best
+HOPELESS = 1.25
 SECONDS_PER_TURN = 0.3
 PAUSE = 0.1  # so that one contender's spinning threads do not slow the next
 
@@ -18,6 +20,12 @@ PAUSE = 0.1  # so that one contender's spinning threads do not slow the next
 def race(contenders: Mapping[Name, Callable[[], object]], rounds: int = ROUNDS) -> dict[Name, float]:
     """The least seconds that each takes."""
     return {name: min(seconds) for name, seconds in laps(contenders, rounds).items()}
+
+
+def finalists(contenders: Mapping[Name, Callable[[], object]]) -> dict[Name, Callable[[], object]]:
+    """Those that come near the best in a short race."""
+    best = race(contenders, HEATS)
+    return {name: run for name, run in contenders.items() if best[name] <= HOPELESS * min(best.values())}
 
 
 def laps(contenders: Mapping[Name, Callable[[], object]], rounds: int = ROUNDS) -> dict[Name, list[float]]:
