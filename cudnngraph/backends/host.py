@@ -14,6 +14,7 @@ from .interface import ALIGNMENT, Backend, Memory, Segment
 
 # From this size on, an allocation is checked against free memory and gets pages of its own.
 LARGE_BYTES = 2**21
+MOST_DATA_BYTES = 2**28  # the images are on the host already, so a second copy saves little
 
 
 class HostBackend(Backend):
@@ -38,6 +39,9 @@ class HostBackend(Backend):
 
     def free_bytes(self) -> int:
         return free_host_bytes()
+
+    def room_for_data(self) -> int:
+        return min(super().room_for_data(), MOST_DATA_BYTES)
 
     def write(self, memory: Memory, array: Array) -> None:
         host_view(memory)[:] = array.reshape(-1).view(np.uint8)

@@ -93,9 +93,17 @@ class Backend(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
+    def room_for_data(self) -> int:
+        """The bytes that a training set may take here."""
+        return self.free_bytes() // 4
+
     @abstractmethod
     def write(self, memory: Memory, array: Array) -> None:
         """Copy in a contiguous array of the same byte size, which the caller may change straight after."""
+
+    def write_ahead(self, memory: Memory, array: Array) -> None:
+        """As `write`, but it may overtake the work given since the last such call, which must not use `memory`."""
+        self.write(memory, array)
 
     @abstractmethod
     def read_later(self, memory: Memory) -> Callable[[], Array]:

@@ -4,11 +4,16 @@ So a run resumes with no saved generator, and each rank prepares only its share.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.checks import Dims
+from ..graph.counters import uniform
+from ..graph.cropping import FLIPS
+from ..graph.site import name_hash
 from ..interchange.arrays import Array
 from .collection import Collection
 
@@ -19,11 +24,39 @@ MOST_CROPS_A_PASS = 256  # of one image; training on these still takes longer th
 _SPLIT, _FILES, _WINDOW = range(3)  # streams of random numbers
 
 
-class Ticket(NamedTuple):
-    source: int
-    page: int
-    seed: int  # 62 random bits, for its crop, flips and noise
-    around: tuple[int, int] | None = None  # a pixel that its crop must hold
+@dataclass(frozen=True)
+class Tickets:
+    """Some samples, with an entry for each in every array."""
+
+    images: Array  # in the collection
+    seeds: Array  # 62 random bits, for its crop, flips and noise
+    around: Array  # (samples, rank): a pixel that its crop must hold, or -1s
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tickets"]) -> "Tickets":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, which: slice | Array) -> "Tickets":
+        return Tickets(self.images[which], self.seeds[which], self.around[which])
+
+    def uniform(self, purpose: str, *shape: int) -> Array:
+        """(samples, *shape), in [0, 1)."""
+        numbers = uniform(self.seeds[:, None], name_hash(0, purpose), np.arange(math.prod(shape)))
+        return numbers.reshape(len(self), *shape)
+
+    def places(self, sizes: Array, size: Dims) -> tuple[Array, Array]:
+        """The origins and turns of random crops of that size, from pages of those `sizes`."""
+        bits, turns = np.divmod(self.seeds, 2 << len(size))
+        origins = np.empty_like(self.around)
+        for axis, side in enumerate(size):
+            # Some overshoot and are pushed back, or the borders would hardly ever be seen.
+            room, overshoot, around = np.maximum(sizes[:, axis] - side, 0), side // 4, self.around[:, axis]
+            bits, place = np.divmod(bits, np.where(around < 0, room + 2 * overshoot + 1, side))
+            origins[:, axis] = np.clip(np.where(around < 0, place - overshoot, around - place), 0, room)
+        return origins, turns if size[-2] == size[-1] else turns & FLIPS
 
 
 def split(classes: Sequence[Array], seed: int, cover: bool = True) -> tuple[Array, Array]:
@@ -55,29 +88,35 @@ class Sampler:
 
     def __init__(self, collection: Collection, images: Array, counts: Array, seed: int) -> None:
         self._collection, self.images, self._seed = collection, images, seed
-        self._sources, self._pages = collection.images[images].T
+        self._sources = collection.images[images, 0]
         self._file_bytes = np.array([survey.nbytes for survey in collection.surveys])
         fits = self._file_bytes.sum() < collection.cache_bytes
         self._window_bytes = collection.cache_bytes // (1 if fits else 3)
         self._counts = counts if fits else np.minimum(counts, MOST_CROPS_A_PASS)
         self.image_count, self.epoch_size = len(images), int(counts.sum())
 
-    def tickets(self, start: int = 0) -> Iterator[Ticket]:
-        """Without end, from sample number `start`."""
+    def tickets(self, start: int, count: int) -> Iterator[Tickets]:
+        """So many at a time, without end, from sample number `start`."""
         first_pass, skip = divmod(start, int(self._counts.sum()))
+        waiting: list[Tickets] = []
+        lacking, rank = count, self._collection.sizes.shape[1]
         for number in itertools.count(first_pass):
             for window, members in enumerate(self._windows(number)):
                 random = np.random.default_rng([self._seed, _WINDOW, number, window])
-                drawn = random.permutation(np.repeat(members, self._counts[members]))
-                rows = np.stack([self._sources[drawn], self._pages[drawn], random.integers(2**62, size=len(drawn))], 1)
-                yield from (Ticket(*row.tolist()) for row in rows[skip:])
-                skip = max(0, skip - len(rows))
+                drawn = self.images[random.permutation(np.repeat(members, self._counts[members]))]
+                rest = Tickets(drawn, random.integers(2**62, size=len(drawn)), np.broadcast_to(-1, (len(drawn), rank)))
+                rest, skip = rest[skip:], max(0, skip - len(rest))
+                while len(rest) >= lacking:
+                    yield Tickets.joined([*waiting, rest[:lacking]])
+                    waiting, rest, lacking = [], rest[lacking:], count
+                waiting.append(rest)
+                lacking -= len(rest)
 
-    def spread(self, most: int) -> list[Ticket]:
+    def spread(self, most: int) -> Tickets:
         """Up to that many, always the same, from as many images as can be."""
         counts = np.minimum(self._counts, -(-most // self.image_count))
         evenly = Sampler(self._collection, self.images, counts, self._seed)
-        return list(itertools.islice(evenly.tickets(), min(most, evenly.epoch_size)))
+        return next(evenly.tickets(0, min(most, evenly.epoch_size)))
 
     def _windows(self, pass_number: int) -> list[Array]:
         order = np.random.default_rng([self._seed, _FILES, pass_number]).permutation(len(self._file_bytes))
@@ -88,22 +127,7 @@ class Sampler:
         return np.split(members, np.flatnonzero(np.diff(windows[members])) + 1)
 
 
-def random_crop(image: Array, side: int, ticket: Ticket, upright: bool = False) -> Array:
-    """A square from the last two axes, turned one of eight ways. A smaller image is mirrored to fill it."""
-    bits, turn = divmod(ticket.seed, 8)
-    for axis in (-2, -1):
-        # Some overshoot and are pushed back, or the borders would hardly ever be seen.
-        room, overshoot = max(image.shape[axis] - side, 0), side // 4
-        bits, place = divmod(bits, side if ticket.around else room + 2 * overshoot + 1)
-        start = min(max(ticket.around[axis] - place if ticket.around else place - overshoot, 0), room)
-        image = image[..., start : start + side, :] if axis == -2 else image[..., start : start + side]
-    if upright:
-        return at_least(image, side, "edge")  # a mirror would show the other side
-    image = at_least(image, side)[..., :: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
-    return image.swapaxes(-1, -2) if turn & 4 else image
-
-
-def at_least(image: Array, side: int, mode: Literal["symmetric", "edge"] = "symmetric") -> Array:
-    """Padded below and to the right, where it is smaller than that."""
+def at_least(image: Array, side: int) -> Array:
+    """Mirrored below and to the right, where it is smaller than that."""
     lacking = [(0, max(side - size, 0)) for size in image.shape[-2:]]
-    return np.pad(image, [(0, 0)] * (image.ndim - 2) + lacking, mode) if min(image.shape[-2:]) < side else image
+    return np.pad(image, [(0, 0)] * (image.ndim - 2) + lacking, "symmetric") if min(image.shape[-2:]) < side else image

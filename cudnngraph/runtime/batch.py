@@ -2,29 +2,44 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from ..core.checks import Dims
 from ..core.lazy import cached_property
 from ..graph.losses.sheet import Sheet
 from ..interchange import arrays
 from ..interchange.arrays import Array
+
+Values: TypeAlias = Any  # an array on the host, or what stands for one that is on the device
+
+
+@dataclass(frozen=True)
+class Pending:
+    """An array that its batch makes on the device."""
+
+    shape: Dims
+    values: Callable[[], Array]  # the same, made on the host
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.values(), dtype)
 
 
 @dataclass(frozen=True)
 class Batch:
     """Arrays in the network's layout: one for each input, and one or None for each output."""
 
-    x: Sequence[Array]
-    target: Sequence[Array | None] = ()
-    weight: Sequence[Array | None] = ()
+    x: Sequence[Values]
+    target: Sequence[Values | None] = ()
+    weight: Sequence[Values | None] = ()
+    make: Callable[[Callable[[str], Any]], None] | None = None  # writes the pending ones, given each role's Tensor
 
     @property
     def has_samples(self) -> bool:
         """Only a rank's share of a batch may have none."""
-        return self.x[0].size > 0
+        return 0 not in self.x[0].shape
 
     def copy(self) -> "Batch":
         target, weight = (

@@ -16,7 +16,7 @@ from ..graph.operands import Dense
 from ..graph.steps import Step
 from ..interchange.arrays import Array
 from . import edges
-from .batch import Batch, StepLoss
+from .batch import Batch, Pending, StepLoss
 from .model import Model
 from .program import Arena, Program
 from .tensor import Tensor
@@ -84,11 +84,13 @@ class Plan:
         for role, given in (("x", batch.x), ("target", batch.target), ("weight", batch.weight)):
             names = lowering.graph.inputs if role == "x" else lowering.graph.outputs
             for index, array in enumerate(given):
-                if array is not None:
+                if array is not None and not isinstance(array, Pending):
                     tensor = self.own(role)[index]
                     assert tensor
                     with blaming(f'{role} for "{names[index]}"'):
                         tensor.copy_from(edges.as_tensor_shape(role, array, tensor.shape, lowering.edge(role, index)))
+        if batch.make:
+            batch.make(lambda role: self.own(role)[0])
         weighted = tuple(each is not None for each in batch.weight)
         return weighted if any(weighted) else ()
 

@@ -16,9 +16,10 @@ from ..core.errors import Error, FormatError
 from ..core.wording import show_dims, show_names
 from ..data.ahead import map_ahead
 from ..data.collection import READERS, Collection, Contents, Pixels, Source
+from ..data.crops import Crops
 from ..data.idx import read_idx
 from ..data.images import to_present
-from ..data.sampling import Sampler, Ticket
+from ..data.sampling import Sampler, Tickets
 from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
@@ -139,13 +140,14 @@ class Classify(Job):
         y = networks.classifier(b, self._standardised(b, x), recipe.widths, recipe.depths, len(self._classes))
         return Network(x, y, loss="cross_entropy")
 
-    def batch(self, tickets: Sequence[Ticket], size: Dims, training: bool) -> Batch:
-        """Training images are shifted but never flipped: that would turn a b into a d."""
-        x, labels = self._whole_images(tickets)
-        x = self._levelled(x, tickets)
-        return Batch([_shifted(x, tickets) if training else x], [labels])
+    def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
+        """Training images are shifted, with their edges repeated, but never flipped: that would turn a b into a d."""
+        down, across = (round(SHIFT * side) * training for side in size)
+        rest, top = np.divmod(tickets.seeds, 2 * down + 1)
+        origins, x = np.stack([top - down, rest % (2 * across + 1) - across], 1), self._levelled(self._pixels, tickets)
+        return Crops(tickets, size, origins, np.zeros_like(top), x, self._labels[tickets.images], mirrors=False)
 
-    def validation_tickets(self, sampler: Sampler, size: Dims) -> list[Ticket]:
+    def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         self._warn_of_unvalidated(self._classes, [self._classes_of_images[image] for image in sampler.images])
         return super().validation_tickets(sampler, size)
 
@@ -157,8 +159,9 @@ class Classify(Job):
 
     def panels(self, network: Network, sampler: Sampler) -> Panels:
         tickets = sampler.spread(SHOWN_ROWS * SHOWN_COLUMNS)
-        (x, labels), cells = self._whole_images(tickets), []
-        for image, guess, label in zip(x, network.predict(self._levelled(x, tickets)).argmax(1), labels, strict=True):
+        crops, cells = self.crops(tickets, self._size, False), []
+        batch, x = crops.on_host(self.pages), dataclasses.replace(crops, x=self._pixels).on_host(self.pages).x[0]
+        for image, guess, label in zip(x, network.predict(batch.x[0]).argmax(1), batch.target[0], strict=True):
             caption = self._classes[guess] + ("" if guess == label else f"\n(wrong: it is {self._classes[label]})")
             cells.append((caption, viewable(image, self.levels)))
         return [cells[start : start + SHOWN_COLUMNS] for start in range(0, len(cells), SHOWN_COLUMNS)]
@@ -167,20 +170,6 @@ class Classify(Job):
     def _classes_of_images(self) -> list[Array]:
         return [page for survey in self.collection.surveys for page in survey.classes]
 
-    def _whole_images(self, tickets: Sequence[Ticket]) -> tuple[Array, Array]:
-        x, labels = np.empty((len(tickets), self.channels.number, *self._size), np.float32), []
-        for image, ticket in zip(x, tickets, strict=True):
-            pixels = self.collection[ticket.source].images
-            image[...] = self._floats(pixels.pages[ticket.page], pixels)
-            labels.append(self.collection.surveys[ticket.source].classes[ticket.page].item())
-        return x, np.array(labels, np.int32)
-
-
-def _shifted(x: Array, tickets: Sequence[Ticket]) -> Array:
-    """Each image moved a little, with its edge repeated."""
-    down, across = (round(SHIFT * size) for size in x.shape[2:])
-    padded = np.pad(x, ((0, 0), (0, 0), (down, down), (across, across)), "edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, x.shape[2:], (2, 3))
-    rest, top = np.divmod(np.array([ticket.seed for ticket in tickets], np.int64), 2 * down + 1)
-    moved: Array = windows[np.arange(len(x)), :, top, rest % (2 * across + 1)]
-    return moved
+    @cached_property
+    def _labels(self) -> Array:
+        return np.concatenate(self._classes_of_images).astype(np.int32)

@@ -18,12 +18,14 @@ from ..core.errors import FormatError, blaming
 from ..core.wording import show_names
 from ..data.channels import Channels, with_channels
 from ..data.collection import Collection, Pixels
+from ..data.crops import Crops, Pages, View, Window
 from ..data.images import to_float, to_present
 from ..data.levels import RANGE_TOLERANCE, Levels
-from ..data.sampling import Sampler, Ticket, random_crop, split
+from ..data.sampling import Sampler, Tickets, split
 from ..formats.model import ModelRecord
+from ..graph.cropping import FLIPS, SWAP
 from ..graph.ends import with_levelling, without_levelling
-from ..graph.ops.levelling import Extent, Levelling, is_mostly_fill, sample_runs, without_fill
+from ..graph.ops.levelling import CEILING, Extent, Levelling, is_mostly_fill, sample_runs, without_fill
 from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
@@ -104,7 +106,8 @@ class Job(ABC):
     def network(self, b: Builder, dims: Dims, recipe: Recipe) -> Network: ...
 
     @abstractmethod
-    def batch(self, tickets: Sequence[Ticket], size: Dims, training: bool) -> Batch: ...
+    def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
+        """How samples are made from the `planes`. It is asked for many steps at once, in another thread."""
 
     @abstractmethod
     def tally(self, batch: Batch, y: Array) -> Array:
@@ -115,6 +118,20 @@ class Job(ABC):
 
     @abstractmethod
     def panels(self, network: Network, sampler: Sampler) -> Panels: ...
+
+    def planes(self, image: int, window: Window) -> Array:
+        """All that crops are cut from, in a part of an image: float32, (planes, *space). The pixels come first."""
+        source, page = self.collection.images[image].tolist()
+        pixels = self.collection[source].images
+        return self._floats(pixels.pages[page][:, *window], pixels)
+
+    @property
+    def pages(self) -> Pages:
+        return Pages(self._sizes, self.planes)
+
+    def batch(self, tickets: Tickets, size: Dims, training: bool) -> Batch:
+        """On the host."""
+        return self.crops(tickets, size, training).on_host(self.pages)
 
     def whole_model(self, trained: ModelRecord) -> ModelRecord:
         """The model that takes what `read_image` gives."""
@@ -138,12 +155,21 @@ class Job(ABC):
         assert training
         return training, validation
 
-    def validation_tickets(self, sampler: Sampler, size: Dims) -> list[Ticket]:
+    def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         return sampler.spread(self.validation_samples)
 
     @property
     def _levels_mode(self) -> str:
         return self.options.levels or self.usual_levels
+
+    @functools.cached_property
+    def _sizes(self) -> Array:
+        """(images, rank)."""
+        return self.collection.sizes[self.collection.images[:, 0]]
+
+    @property
+    def _pixels(self) -> View:
+        return View(range(self.channels.number))
 
     @functools.cached_property
     def _classes_of_images(self) -> list[Array]:
@@ -167,25 +193,36 @@ class Job(ABC):
         """A part of a page, with the network's channels and with NaN for what is missing."""
         return with_channels(to_present(part, pixels.nodata) if self._gaps else to_float(part), self.channels.number)
 
-    def _crops(self, tickets: Sequence[Ticket], side: int, of_targets: bool = False) -> Array:
-        """(tickets, channels, side, side) floats."""
-        crops = np.empty((len(tickets), self.channels.number, side, side), np.float32)
-        for crop, ticket in zip(crops, tickets, strict=True):
-            contents = self.collection[ticket.source]
-            pixels = contents.targets if of_targets and contents.targets else contents.images
-            crop[...] = self._floats(random_crop(pixels.pages[ticket.page], side, ticket, self.options.upright), pixels)
-        return crops
+    def _cut(
+        self, tickets: Tickets, size: Dims, x: View, target: View, weight: View | None = None, turns: int = FLIPS | SWAP
+    ) -> Crops:
+        """At random places, with any of those `turns`."""
+        origins, drawn = tickets.places(self._sizes[tickets.images], size)
+        mirrors = not self.options.upright  # a mirror would show the other side
+        return Crops(tickets, size, origins, drawn & turns * mirrors, x, target, weight, mirrors)
 
-    def _levelled(self, x: Array, tickets: Sequence[Ticket]) -> Array:
-        """As the network takes them: each under the levels of its whole page."""
-        if not self.levelling:
+    def _shown(self, tickets: Tickets, size: Dims, view: View) -> Array:
+        """One view of their crops, on the host."""
+        crops = dataclasses.replace(self._cut(tickets, size, view, view), target=np.empty(0))
+        return np.asarray(crops.on_host(self.pages).x[0])
+
+    def _levelled(self, x: View, tickets: Tickets) -> View:
+        """As the network takes it: each crop under the levels of its whole page."""
+        if not (op := self.levelling):
             return x
-        return np.stack(list(map(self.levelling.apply, x, (self._page_levels(*each[:2]) for each in tickets))))
+        if op.anchor is None:
+            return dataclasses.replace(x, gain=np.reciprocal(op.spread), offset=-np.divide(op.centre, op.spread))
+        levels = [self._page_levels(*each) for each in self.collection.images[tickets.images].tolist()]
+        centre, spread = np.array(levels, float).reshape(-1, 2, self.channels.number).swapaxes(0, 1)
+        return dataclasses.replace(x, gain=1 / spread, offset=-centre / spread, limit=CEILING)
 
-    def _aimed(self, ticket: Ticket, label: int | None = None) -> Ticket:
-        """With a crop that holds a pixel to learn from, or one of that class, if the page has any."""
-        places = self._places(ticket.source, ticket.page, label)
-        return ticket._replace(around=tuple(places[(ticket.seed >> 40) % len(places)])) if len(places) else ticket
+    def _aimed(self, tickets: Tickets, labels: Array | None = None, where: Array | None = None) -> Tickets:
+        """With crops that hold a pixel to learn from, or one of each one's class in `labels`, if the page has any."""
+        around, pages = tickets.around.copy(), self.collection.images[tickets.images].tolist()
+        for index in range(len(tickets)) if where is None else np.flatnonzero(where).tolist():
+            if len(places := self._places(*pages[index], None if labels is None else int(labels[index]))):
+                around[index] = places[(tickets.seeds[index] >> 40) % len(places)]
+        return dataclasses.replace(tickets, around=around)
 
     def _wanted(self, source: int, page: int, label: int | None) -> Array:
         """(height, width): the pixels that `_aimed` chooses among."""

@@ -1,7 +1,7 @@
 """The tasks whose output is an image: denoising in three ways, and autoencoding."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ from ..builder import Builder, Value
 from ..core import checks
 from ..core.checks import Dims
 from ..core.errors import ArgumentError
-from ..data.collection import Collection, Contents, Source
+from ..data.collection import Collection, Contents, Pixels, Source
+from ..data.crops import Crops, NoiseLaw, View, Window
 from ..data.image_files import NIFTI, TIFF, stored_format
 from ..data.images import OVERSHOOT
 from ..data.levels import FENCE, Levels
-from ..data.sampling import Sampler, Ticket
+from ..data.sampling import Sampler, Tickets
 from ..formats.model import ModelRecord
 from ..graph.graph import Node
 from ..graph.ops import Scale
@@ -30,8 +31,6 @@ from .pictures import SHOWN_CROPS, shown_side, viewable
 from .reading import Reader
 
 DEFAULT_SIGMA = 25.0
-HIDDEN_SHARE = 0.04  # of the pixels of a crop, when there are no clean images
-HIDING_RADIUS = 2
 USUAL_SPREADS = 1e-12, 1e12  # beyond these, the squares of errors would not fit in float32
 UNEVEN = 2  # the ratio of two channels' spreads
 RESTORED = "restored"  # the model's output
@@ -101,9 +100,20 @@ class Restore(Job):
         network.set_scalars(parameters=(self._unit**-2, 0))
         return network
 
-    def batch(self, tickets: Sequence[Ticket], size: Dims, training: bool) -> Batch:
-        tickets = self._on_pixels(tickets)
-        return self._batch(tickets, *self._pair(tickets, size[0]))
+    def planes(self, image: int, window: Window) -> Array:
+        """The pixels, then any clean ones, and last whether all are present, if any may not be."""
+        source, page = self.collection.images[image].tolist()
+        contents = self.collection[source]
+        sides = (contents.images, self.levels), (contents.targets, self._targets)
+        planes = np.concatenate([self._tamed(pixels, page, window, levels) for pixels, levels in sides if pixels])
+        return np.concatenate([planes, ~np.isnan(planes).any(axis=0, keepdims=True)]) if self._gaps else planes
+
+    def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
+        """Missing pixels get no weight."""
+        tickets, (x, target) = self._on_pixels(tickets), self._pair()
+        factors, offsets = self._factors.ravel(), self._offsets.ravel()
+        target = replace(target, gain=1 / factors, offset=-offsets / factors)
+        return self._cut(tickets, size, self._levelled(x, tickets), target, self._weights() if self._gaps else None)
 
     def tally(self, batch: Batch, y: Array) -> Array:
         errors = (y - batch.target[0]) * self._factors / self._shares[:, None, None]
@@ -117,42 +127,46 @@ class Restore(Job):
 
     def panels(self, network: Network, sampler: Sampler) -> Panels:
         tickets = self._on_pixels(sampler.spread(SHOWN_CROPS))
-        x, target = self._pair(tickets, shown_side(self.collection))
-        results = network.predict(self._levelled(x, tickets)) * self._factors + self._offsets
+        size, views = (shown_side(self.collection),) * 2, self._pair()
+        x, target, levelled = (self._shown(tickets, size, each) for each in (*views, self._levelled(views[0], tickets)))
+        alone, results = views[0] is views[1], network.predict(levelled) * self._factors + self._offsets
         return [
             [("input", viewable(given, self.levels)), ("output", viewable(result, self._targets))]
-            + ([] if target is x else [("clean", viewable(wanted, self._targets))])
+            + ([] if alone else [("clean", viewable(wanted, self._targets))])
             for given, result, wanted in zip(x, results, target, strict=True)
         ]
 
-    def _on_pixels(self, tickets: Sequence[Ticket]) -> Sequence[Ticket]:
-        return list(map(self._aimed, tickets)) if self._gaps else tickets
+    def _on_pixels(self, tickets: Tickets) -> Tickets:
+        return self._aimed(tickets) if self._gaps else tickets
 
-    def _batch(self, tickets: Sequence[Ticket], x: Array, target: Array, weight: Array | None = None) -> Batch:
-        """Missing pixels get no weight."""
-        if self._balanced:
-            target = (target - self._offsets) / self._factors
-        if self._gaps:
-            present = ~np.isnan(x + target).any(axis=1)
-            target, weight = np.nan_to_num(target), present * np.float32(1 if weight is None else weight)
-        return Batch([self._levelled(x, tickets)], [target], [] if weight is None else [weight])
-
-    def _crops(self, tickets: Sequence[Ticket], side: int, of_targets: bool = False) -> Array:
+    def _tamed(self, pixels: Pixels, page: int, window: Window, levels: Levels) -> Array:
         """A lone pixel far outside the range would outweigh all the others, so a neighbour takes its place."""
-        crops, levels = super()._crops(tickets, side, of_targets), self._targets if of_targets else self.levels
-        far = np.abs(crops - levels.mean.astype(np.float32)[:, None, None]) > FENCE * levels.full_range
+        *others, row = window
+        start = max(row.start - 1, 0)  # with the neighbours, so that a pixel is the same in every window
+        part = self._floats(pixels.pages[page][:, *others, start : row.stop + 1], pixels)
+        far = np.abs(part - levels.mean.astype(np.float32).reshape(-1, *[1] * len(window))) > FENCE * levels.full_range
         if far.any():
-            lone = far & ~np.roll(far, 1, -1) & ~np.roll(far, -1, -1)
-            crops[lone] = np.roll(crops, 1, -1)[lone]
-        return crops
+            before, after = (
+                np.pad(np.arange(part.shape[-1]), 1, "reflect")[side:][: part.shape[-1]] for side in (0, 2)
+            )
+            part = np.where(far & ~far[..., before] & ~far[..., after], part[..., before], part)
+        return part[..., row.start - start : row.stop - start]
+
+    def _weights(self) -> View:
+        """1 where all is present."""
+        if not self._gaps:
+            return View(range(1), gain=0, offset=1, kind="weights")
+        last = self.channels.number * (2 if self.collection.sources[0].partner else 1)
+        return View(range(last, last + 1), kind="weights")
 
     def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:
         y: Value = b.add()(x, networks.unet(b, x, recipe.widths, recipe.depths, x.shape[1]))
         return y
 
-    def _pair(self, tickets: Sequence[Ticket], side: int) -> tuple[Array, Array]:
-        crops = self._crops(tickets, side)
-        return crops, crops
+    def _pair(self) -> tuple[View, View]:
+        """The input and the target, in the images' own units."""
+        pixels = self._pixels
+        return pixels, pixels
 
 
 class DenoisePairs(Restore):
@@ -173,8 +187,8 @@ class DenoisePairs(Restore):
     def describe(self) -> str:
         return "Denoising, with a clean version of each image"
 
-    def _pair(self, tickets: Sequence[Ticket], side: int) -> tuple[Array, Array]:
-        return self._crops(tickets, side), self._crops(tickets, side, of_targets=True)
+    def _pair(self) -> tuple[View, View]:
+        return self._pixels, View(range(self.channels.number, 2 * self.channels.number))
 
 
 class DenoiseGaussian(DenoisePairs):
@@ -189,12 +203,8 @@ class DenoiseGaussian(DenoisePairs):
     def describe(self) -> str:
         return f"Denoising, with Gaussian noise of sigma {self._sigma:g}/255 of the images' range"
 
-    def _pair(self, tickets: Sequence[Ticket], side: int) -> tuple[Array, Array]:
-        clean = self._crops(tickets, side)
-        noisy = np.empty_like(clean)
-        for index, ticket in enumerate(tickets):
-            noisy[index] = with_noise(clean[index], self._sigma, self._ranges, ticket.seed)
-        return noisy, clean
+    def _pair(self) -> tuple[View, View]:
+        return replace(self._pixels, noise=NoiseLaw(self._sigma / 255 * self._ranges)), self._pixels
 
 
 class DenoiseBlind(Restore):
@@ -209,20 +219,9 @@ class DenoiseBlind(Restore):
     def describe(self) -> str:
         return "Denoising without clean images; psnr is of hidden noisy pixels, so it stays low"
 
-    def batch(self, tickets: Sequence[Ticket], size: Dims, training: bool) -> Batch:
-        side, tickets = size[0], self._on_pixels(tickets)
-        noisy = self._crops(tickets, side)
-        x, weight = noisy.copy(), np.zeros((len(tickets), side, side), np.float32)
-        offsets = np.array(list(np.ndindex(2 * HIDING_RADIUS + 1, 2 * HIDING_RADIUS + 1))) - HIDING_RADIUS
-        offsets = offsets[offsets.any(axis=1)]
-        for index, ticket in enumerate(tickets):
-            random = np.random.default_rng(ticket.seed)
-            hidden = random.integers(side, size=(round(HIDDEN_SHARE * side**2), 2))
-            step = random.choice(offsets, len(hidden))
-            stand_in = np.where((hidden + step < 0) | (hidden + step >= side), hidden - step, hidden + step)
-            x[index][:, *hidden.T] = noisy[index][:, *stand_in.T]
-            weight[index][*hidden.T] = 1
-        return self._batch(tickets, x, noisy, weight)
+    def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
+        crops = super().crops(tickets, size, training)
+        return replace(crops, x=replace(crops.x, blind="hide"), weight=replace(self._weights(), blind="mark"))
 
     def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:
         return networks.unet(b, x, recipe.widths, recipe.depths, x.shape[1])  # adding x would add the noise back

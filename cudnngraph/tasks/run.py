@@ -6,13 +6,14 @@ import math
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
+from functools import partial
 
 import numpy as np
 
 from ..core.errors import DivergenceError
 from ..core.lazy import cached_property
 from ..core.wording import show_dims
-from ..data.ahead import map_ahead
+from ..data.feed import Feed
 from ..formats import checkpoint
 from ..formats.checkpoint import MODEL_FILE
 from ..modules import Network
@@ -110,11 +111,10 @@ class Run:
             loop.run(epochs(), [self._validate, self._record, self._report], self._history)
 
     def _batches(self) -> Generator[Batch, None, None]:
-        """This rank's share of each coming step, made while the step before it runs."""
-        count, own = self._settings.batch, self._ranks.share(self._settings.batch)
-        tickets = self._training.tickets(self._clock.steps * count)
-        shares = (list(itertools.islice(tickets, count))[own.start : own.stop] for _ in itertools.count())
-        return map_ahead(lambda share: self._job.batch(share, self._dims[2:], True), shares, threads=1)
+        """This rank's share of each coming step."""
+        job, count, handle = self._job, self._settings.batch, self._network.builder.handle
+        feed = Feed(handle, job.pages, self._training, partial(job.crops, size=self._dims[2:], training=True))
+        return feed.batches(self._clock.steps * count, count, self._ranks.share(count))
 
     def _introduce(self) -> None:
         ranks, steps, settings = self._ranks, self._clock.steps, self._settings
@@ -134,7 +134,7 @@ class Run:
         """This rank's batches. They are kept, since their files may not all fit in memory."""
         count, size = self._dims[0], self._dims[2:]
         tickets = self._job.validation_tickets(self._validation, size)
-        own = [tickets[index] for index in self._ranks.share(len(tickets))]
+        own = tickets[np.array(self._ranks.share(len(tickets)), int)]
         return [self._job.batch(own[start : start + count], size, False) for start in range(0, len(own), count)]
 
     def _validate(self, network: Network, history: History) -> None:

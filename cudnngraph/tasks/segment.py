@@ -1,6 +1,6 @@
 """A class for every pixel."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from ..builder import Builder
 from ..core.checks import Dims
 from ..core.wording import show_names
 from ..data.collection import Collection, Contents, Source
+from ..data.crops import Crops, View, Window
 from ..data.images import to_present
 from ..data.levels import Levels
 from ..data.masks import MaskCoding
-from ..data.sampling import Sampler, Ticket, random_crop
+from ..data.sampling import Sampler, Tickets
 from ..graph.losses import CrossEntropy
 from ..graph.ops.levelling import sample_runs
 from ..interchange.arrays import Array
@@ -86,38 +87,36 @@ class Segment(Job):
         x = b.input(dims, name="image")
         y = networks.unet(b, self._standardised(b, x), recipe.widths, recipe.depths, self._classes)
         sampler, _ = self.samplers(dims[2:], b.seed)
-        counts = self._counts(sampler.spread(COUNTED_CROPS), dims[2])
+        counts = self._counts(sampler.spread(COUNTED_CROPS), dims[2:])
         weights = np.maximum(counts / counts.sum(), 1e-3) ** -RARITY_POWER
         return Network(x, y, loss=CrossEntropy(tuple(weights.tolist()), self._classes if self._sparse else None))
 
-    def batch(self, tickets: Sequence[Ticket], size: Dims, training: bool) -> Batch:
-        tickets, op = self._on_labels(tickets), self.levelling
-        crops = self._crops(tickets, size[0])
-        x = self._levelled(crops, tickets)
-        mean, spread = (0, 1) if op else (self.levels.mean[:, None, None], self.levels.spread[:, None, None])
-        labels = self._labels(tickets, size[0])
-        for given, crop, mask, ticket in zip(crops, x, labels, tickets if training else (), strict=False):
-            random = np.random.default_rng(ticket.seed)
-            contrast, brightness = random.uniform(-JITTER, JITTER, 2).tolist()
-            if op and op.contrast:
-                empty = not mask.any()
-                if random.random() < (EMPTY_OWN_LEVELS_SHARE if empty else OWN_LEVELS_SHARE):
-                    alone = _unevenly_lit(given, op.contrast, random) if empty else given
-                    crop[...] = op.apply(alone, op.measure(sample_runs(alone)))
-            crop += contrast * (crop - mean) + brightness * spread
-        return Batch([x], [labels])
+    def planes(self, image: int, window: Window) -> Array:
+        labels = self._mask(*self.collection.images[image])[window]
+        return np.concatenate([super().planes(image, window), labels[None]], dtype=np.float32)
 
-    def validation_tickets(self, sampler: Sampler, size: Dims) -> list[Ticket]:
+    def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
+        tickets, op = self._on_labels(tickets), self.levelling
+        crops = self._cut(tickets, size, self._levelled(self._pixels, tickets), self._labels)
+        if not training:
+            return crops
+        x = self._some_alone(crops) if op and op.contrast else crops.x
+        mean, spread = (0, 1) if op else (self.levels.mean, self.levels.spread)
+        contrast, brightness = (JITTER * (2 * tickets.uniform(each, 1) - 1) for each in ("contrast", "brightness"))
+        offset = x.offset + contrast * np.subtract(x.offset, mean) + brightness * spread
+        slope = (1 + contrast[..., None]) * x.slope
+        return replace(crops, x=replace(x, gain=(1 + contrast) * x.gain, offset=offset, slope=slope))
+
+    def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         """With a crop for each class that the images hold and the others miss."""
         self._warn_of_unvalidated(self._coding.names, [self._held[image] for image in sampler.images])
-        tickets = super().validation_tickets(sampler, size)
-        lacking = set(np.flatnonzero(self._counts(tickets, size[0]) == 0).tolist())
+        parts = [tickets := super().validation_tickets(sampler, size)]
+        lacking = set(np.flatnonzero(self._counts(tickets, size) == 0).tolist())
         for image in sampler.images:
             for label in lacking.intersection(self._held[image].tolist()):
-                source, page = self.collection.images[image].tolist()
-                tickets.append(self._aimed(Ticket(source, page, tickets[-1].seed), label))
+                parts.append(self._aimed(replace(tickets[-1:], images=np.array([image])), np.array([label])))
                 lacking.remove(label)
-        return tickets
+        return Tickets.joined(parts)
 
     def tally(self, batch: Batch, y: Array) -> Array:
         assert batch.target[0] is not None
@@ -127,13 +126,14 @@ class Segment(Job):
         return scores.mean_iou(tally)
 
     def panels(self, network: Network, sampler: Sampler) -> Panels:
-        tickets, side = self._on_labels(sampler.spread(SHOWN_CROPS)), shown_side(self.collection)
-        x, colours = self._crops(tickets, side), np.vstack([self._coding.colours(), [128] * 3]).T / 255
-        guesses = network.predict(self._levelled(x, tickets)).argmax(axis=1)
+        tickets, size = self._on_labels(sampler.spread(SHOWN_CROPS)), (shown_side(self.collection),) * 2
+        batch = self.batch(tickets, size, False)
+        x, colours = self._shown(tickets, size, self._pixels), np.vstack([self._coding.colours(), [128] * 3]).T / 255
+        guesses = network.predict(batch.x[0]).argmax(axis=1)
         levels = [Levels.of(each[None]) if self._levels_mode == "image" else self.levels for each in x]
         return [
             [("input", viewable(given, own)), ("output", colours[:, ours]), ("mask", colours[:, mask])]
-            for given, own, ours, mask in zip(x, levels, guesses, self._labels(tickets, side), strict=True)
+            for given, own, ours, mask in zip(x, levels, guesses, batch.target[0], strict=True)
         ]
 
     @cached_property
@@ -145,8 +145,33 @@ class Segment(Job):
     def _classes_of_images(self) -> list[Array]:
         return [np.zeros(1, int)] * len(self._held) if self.options.of_first_release else self._held
 
-    def _on_labels(self, tickets: Sequence[Ticket]) -> Sequence[Ticket]:
-        return [each if each.around else self._aimed(each) for each in tickets] if self._sparse else tickets
+    @property
+    def _labels(self) -> View:
+        return View(range(self.channels.number, self.channels.number + 1), kind="labels")
+
+    def _on_labels(self, tickets: Tickets) -> Tickets:
+        return self._aimed(tickets, where=tickets.around[:, 0] < 0) if self._sparse else tickets
+
+    def _some_alone(self, crops: Crops) -> View:
+        """Their input, with some levelled by themselves. This reads those crops' pixels on the host."""
+        op, tickets, rank = self.levelling, crops.tickets, len(crops.size)
+        assert op and op.contrast
+        gain, offset = np.array(crops.x.gain), np.array(crops.x.offset)
+        slope, chances = np.zeros((*gain.shape, rank)), tickets.uniform("own levels").tolist()
+        tilts = (2 * tickets.uniform("light", rank) - 1) / np.maximum(np.array(crops.size) - 1, 1)
+        for index, (image, window) in enumerate(zip(tickets.images.tolist(), crops.windows(self.pages), strict=True)):
+            if chances[index] >= EMPTY_OWN_LEVELS_SHARE:
+                continue
+            empty = not self._mask(*self.collection.images[image])[window].any()
+            if empty or chances[index] < OWN_LEVELS_SHARE:
+                crop = super().planes(image, window)
+                if empty:  # the light is then all that varies, and its bright side must not pass for an object
+                    steps = np.nan_to_num(np.abs(np.diff(crop))).reshape(len(crop), -1).mean(axis=1)
+                    slope[index] = np.outer(UNEVEN_LIGHT * steps * op.contrast, tilts[index])
+                    crop = crop + np.tensordot(slope[index], np.indices(crop.shape[1:]), 1).astype(np.float32)
+                centre, spread = op.measure(sample_runs(crop)).astype(float)
+                gain[index], offset[index] = 1 / spread, -centre / spread
+        return replace(crops.x, gain=gain, offset=offset, slope=slope * gain[..., None])
 
     def _wanted(self, source: int, page: int, label: int | None) -> Array:
         mask = self._mask(source, page)
@@ -157,18 +182,7 @@ class Segment(Job):
         assert labels is not None
         return np.asarray(labels[page])
 
-    def _labels(self, tickets: Sequence[Ticket], side: int) -> Array:
-        crops = [random_crop(self._mask(*ticket[:2]), side, ticket, self.options.upright) for ticket in tickets]
-        return np.array(crops, np.int32).reshape(-1, side, side)
-
-    def _counts(self, tickets: Sequence[Ticket], side: int) -> Array:
+    def _counts(self, tickets: Tickets, size: Dims) -> Array:
         """The pixels of each class in those crops."""
-        labels = self._labels(self._on_labels(tickets), side)
+        labels = self._shown(self._on_labels(tickets), size, self._labels)
         return np.bincount(labels.ravel(), minlength=self._classes)[: self._classes]
-
-
-def _unevenly_lit(crop: Array, contrast: Sequence[float], random: np.random.Generator) -> Array:
-    """In an empty image the light is all that varies, and its bright side must not pass for an object."""
-    steps = np.nan_to_num(np.abs(np.diff(crop))).mean(axis=(1, 2))
-    down, across = (np.linspace(0, random.uniform(-1, 1), size) for size in crop.shape[1:])
-    return np.asarray(crop + np.multiply.outer(UNEVEN_LIGHT * steps * contrast, np.add.outer(down, across)), np.float32)

@@ -10,7 +10,11 @@ import pytest
 import cudnngraph as cg
 from cudnngraph.data import collection
 from cudnngraph.data.collection import Collection, Contents, Pixels, Source
-from cudnngraph.data.sampling import Sampler, Ticket, random_crop, split
+from cudnngraph.data.sampling import Sampler, Tickets, split
+
+
+def listed(tickets):
+    return list(zip(tickets.images, tickets.seeds, strict=True))
 
 
 @pytest.fixture
@@ -31,8 +35,8 @@ def large(monkeypatch):
 def test_a_large_collection_is_read_once_an_epoch_in_bounded_memory(large):
     files, reads = large
     sampler, seen = Sampler(files, np.arange(40), np.full(40, 5), seed=0), Counter()
-    for ticket in itertools.islice(sampler.tickets(), sampler.epoch_size):
-        seen[int(files[ticket.source].images.pages[0, 0, 0, 0])] += 1
+    for image in next(sampler.tickets(0, sampler.epoch_size)).images:
+        seen[int(files[image].images.pages[0, 0, 0, 0])] += 1
         assert len(files._cache) <= 9
     assert seen == dict.fromkeys(range(40), 5) and max(reads.values()) == 1 and len(reads) >= 31
 
@@ -40,8 +44,8 @@ def test_a_large_collection_is_read_once_an_epoch_in_bounded_memory(large):
 @pytest.mark.parametrize("start", [1, 37, 200, 333])
 def test_samples_can_be_taken_up_anywhere(large, start):
     sampler = Sampler(large[0], np.arange(40), np.full(40, 5), seed=0)
-    whole = list(itertools.islice(sampler.tickets(), 500))
-    assert list(itertools.islice(sampler.tickets(start), 500 - start)) == whole[start:]
+    whole = listed(next(sampler.tickets(0, 500)))
+    assert listed(Tickets.joined(list(itertools.islice(sampler.tickets(start, 7), 72))))[: 500 - start] == whole[start:]
     assert whole[:200] != whole[200:400]
 
 
@@ -60,10 +64,12 @@ def test_the_split_shares_no_image_and_leaves_every_class_one(seed):
     assert set(groups[training]) == set(groups)
 
 
-def test_crops_reach_every_place_and_turn():
-    image = np.arange(30).reshape(5, 6)
-    seeds = np.random.default_rng(0).integers(2**62, size=2000).tolist()
-    assert len({random_crop(image, 4, Ticket(0, 0, each)).tobytes() for each in seeds}) == 2 * 3 * 8
+@pytest.mark.parametrize(("size", "count"), [((4, 4), 2 * 3 * 8), ((4, 5), 2 * 2 * 4), ((2, 4, 4), 3 * 2 * 3 * 16)])
+def test_crops_reach_every_place_and_turn(size, count):
+    seeds, rank = np.random.default_rng(0).integers(2**62, size=9000), len(size)
+    tickets = Tickets(np.zeros_like(seeds), seeds, np.full((9000, rank), -1))
+    origins, turns = tickets.places(np.tile((4, 5, 6)[-rank:], (9000, 1)), size)
+    assert len(np.unique(np.column_stack([origins, turns]), axis=0)) == count
 
 
 def test_the_log_callback(tmp_path):
@@ -77,5 +83,5 @@ def test_the_log_callback(tmp_path):
 
 def test_large_images_that_do_not_fit_all_get_their_turn(large):
     sampler = Sampler(large[0], np.arange(40), np.full(40, 10_000), seed=0)
-    assert len({ticket.source for ticket in itertools.islice(sampler.tickets(), 40 * 256)}) == 40
-    assert len({ticket.source for ticket in sampler.spread(30)}) == 30
+    assert len(set(next(sampler.tickets(0, 40 * 256)).images)) == 40
+    assert len(set(sampler.spread(30).images)) == 30

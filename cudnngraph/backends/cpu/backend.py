@@ -18,7 +18,7 @@ from ...system.cores import usable_cores
 from ...system.memory import SMALLER_LAYERS, require_room
 from ..host import HostBackend, host_view
 from ..interface import Algorithm, Memory, Task, WholeStep
-from . import convolution, planes, products, rearranging, slices, update, walk  # noqa: F401 (they fill RULES)
+from . import convolution, crops, planes, products, rearranging, slices, update, walk  # noqa: F401 (they fill RULES)
 from .machine import RULES, Launch, Launches, Machine, TileShape, address, count_items, indices
 from .processor import processor_name
 

@@ -20,7 +20,7 @@ from .nvidia.cudnn import Handle
 from .nvidia.driver import Context, DeviceMemory, Event, Stream
 from .planner import Planner
 from .segment import Assembler
-from .transfers import Downloader, Uploader
+from .transfers import Downloader, EarlyUploader, Uploader
 
 HOLD_CYCLES = 400_000  # longer than the host takes to enqueue two events and a graph
 
@@ -33,6 +33,7 @@ class CudaBackend(Planner):
         self._faulted = False
         self._kernels = Kernels(self._context)
         self._uploader, self._downloader = Uploader(self._stream), Downloader(self._stream)
+        self._early: EarlyUploader | None = None
         gpu = self._context.device
         libraries = ", ".join(each.title for each in (loading.cudnn(), loading.driver(), loading.nvrtc()))
         self.gpu, self.device = index, f"cuda:{index}"
@@ -58,6 +59,11 @@ class CudaBackend(Planner):
     def write(self, memory: Memory, array: Array) -> None:
         assert array.nbytes == memory.nbytes
         self._uploader.upload(memory.address, array.reshape(-1).view(np.uint8))
+
+    def write_ahead(self, memory: Memory, array: Array) -> None:
+        assert array.nbytes == memory.nbytes
+        self._early = self._early or EarlyUploader(self._stream)
+        self._early.upload(memory.address, array.reshape(-1).view(np.uint8))
 
     def read_later(self, memory: Memory) -> Callable[[], Array]:
         return self._downloader.download(memory.address, memory.nbytes)
@@ -103,4 +109,4 @@ class CudaBackend(Planner):
             if not self._faulted:  # the same error again would hide the one that names its cause
                 self.synchronize()
         finally:
-            del self._catalogue, self._kernels, self._uploader, self._downloader, self._stream
+            del self._catalogue, self._kernels, self._uploader, self._early, self._downloader, self._stream

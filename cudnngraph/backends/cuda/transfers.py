@@ -65,6 +65,23 @@ class Uploader:
             self._outgrown.clear()
 
 
+class EarlyUploader:
+    """Copies on a stream of its own, beside the work that `stream` was given since the copy before."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._side = stream, Stream(stream.context)
+        self._uploader = Uploader(self._side)
+        self._reached, self._arrived = Event(stream.context), Event(stream.context)
+        stream.record(self._reached)
+
+    def upload(self, address: int, data: Array) -> None:
+        self._side.wait(self._reached)
+        self._stream.record(self._reached)
+        self._uploader.upload(address, data)
+        self._side.record(self._arrived)
+        self._stream.wait(self._arrived)
+
+
 class Download:
     """Bytes on their way to the host. Call it, from any thread, to get them."""
 

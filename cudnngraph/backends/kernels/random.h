@@ -12,10 +12,19 @@ CG_INLINE unsigned long long scramble(unsigned long long z) {
   return z ^ (z >> 31);
 }
 
+constexpr unsigned long long kGolden = 0x9E3779B97F4A7C15ull;
+
+CG_INLINE unsigned long long stream_of(unsigned long long key, unsigned long long draw) {
+  return scramble(key + draw * kGolden);
+}
+
+CG_INLINE unsigned long long random_bits(unsigned long long stream, unsigned long long index) {
+  return scramble(stream + index * kGolden);
+}
+
 // In [0, 1), with 24 bits.
 CG_INLINE float uniform(unsigned long long key, unsigned long long draw, unsigned long long index) {
-  const unsigned long long golden = 0x9E3779B97F4A7C15ull;
-  return float(int(scramble(scramble(key + draw * golden) + index * golden) >> 40)) / (1 << 24);
+  return float(int(random_bits(stream_of(key, draw), index) >> 40)) / (1 << 24);
 }
 
 }  // namespace cg

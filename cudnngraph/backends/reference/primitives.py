@@ -6,23 +6,19 @@ import math
 import numpy as np
 
 from ...graph import steps
+from ...graph.counters import uniform
+from ...graph.cropping import PLACE, TONE, Crop, cut, row_type
 from ...graph.operands import Applied, Dense, Input, Noise, Slot, Space
 from ...interchange.arrays import Array
 from .formulas import FORMULAS
 from .frame import Frame, kernel
 
 
-def _scramble(z: Array) -> Array:
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(z ^ (z >> np.uint64(31)))
-
-
-def uniform(key: int, draw: int, count: int) -> Array:
-    """As kernels/random.h, for the first `count` indices."""
-    golden = 0x9E3779B97F4A7C15
-    stream = _scramble(np.array([(key + draw * golden) % 2**64], np.uint64))
-    return (_scramble(stream + np.arange(count, dtype=np.uint64) * np.uint64(golden)) >> np.uint64(40)) / 2**24
+@kernel(Crop)
+def _crop(step: Crop, frame: Frame) -> None:
+    words = frame.raw(step.rows)
+    rows = words.view(row_type((words[0].nbytes - PLACE.itemsize) // TONE.itemsize))[:, 0]
+    frame[step.y] = cut(step.cutting, frame.raw(step.pages), rows)
 
 
 @kernel(steps.Load)
@@ -55,7 +51,7 @@ def _input(value: Input, frame: Frame) -> Array:
     if isinstance(value, Applied):
         return np.asarray(FORMULAS[value.formula](*(_input(each, frame) for each in value.inputs)))
     if isinstance(value, Noise):
-        array = uniform(value.key, int(frame.raw(value.draws)[0]), math.prod(value.dims))
+        array = uniform(value.key, int(frame.raw(value.draws)[0]), np.arange(math.prod(value.dims)))
     else:
         array = frame[value] if isinstance(value, Slot | Dense) else np.array(value, np.float64)
     return array.reshape(Space.of(value))

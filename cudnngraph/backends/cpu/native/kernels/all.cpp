@@ -1,5 +1,6 @@
 // Every kernel, for the element type CG_REAL and the instruction set that this is compiled for, as CG_KERNEL_SET.
 #include "copies.h"
+#include "crops.h"
 #include "direct.h"
 #include "folds.h"
 #include "masks.h"
@@ -30,6 +31,9 @@ struct Entry {
 // clang-format off
 constexpr Entry kKernels[] = {
     {"Copy", create<Copy>},
+    {"Crop float32", create<Crop<float>>},
+    {"Crop float64", create<Crop<double>>},
+    {"Crop int32", create<Crop<std::int32_t>>},
     {"Slices", create<Slices>},
     {"Splice", create<Splice>},
     {"Rearrange", create<Rearrange<false>>},

@@ -1,0 +1,135 @@
+"""Training batches, cut on the device from the pages that it holds."""
+
+import math
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backends.interface import Memory, Segment
+from ..backends.planning import make_tasks, plan_memory
+from ..core.flags import DataType
+from ..graph.counters import normal_quantiles
+from ..graph.cropping import Crop, Cutting
+from ..graph.operands import Dense
+from ..interchange.arrays import Array
+from ..runtime.batch import Batch, Pending
+from ..runtime.handle import Handle, using
+from ..runtime.tensor import Tensor
+from ..system.cores import usable_cores
+from .ahead import map_ahead
+from .crops import Crops, Pages
+from .sampling import Sampler, Tickets
+
+MOST_HELD = 2**31 - 1  # elements, which a row counts in 32 bits
+DESCRIBED_STEPS = 64  # at once, since describing one takes as many calls to NumPy
+MOST_THREADS = 8
+UPLOAD_ELEMENTS = 2**20  # pages go to the device in parts of this size, so that little memory is pinned
+
+
+class _Program(NamedTuple):
+    rows: Memory
+    run: Segment
+
+
+class Feed:
+    """If the pages do not fit on the device, threads pick the parts that each step reads. The batches are the same."""
+
+    def __init__(self, handle: Handle, pages: Pages, sampler: Sampler, describe: Callable[[Tickets], Crops]) -> None:
+        self._handle, self._pages, self._sampler, self._describe = handle, pages, sampler, describe
+        self._planes = len(pages.planes(sampler.images[0], (slice(0, 1),) * pages.sizes.shape[1]))
+        counts = np.zeros(len(pages.sizes), np.int64)
+        counts[sampler.images] = self._planes * pages.sizes[sampler.images].prod(axis=1)
+        self._starts = np.cumsum(counts) - counts
+        self._programs: dict[object, _Program] = {}
+        self._parcels: list[Memory] = []  # one is filled while the other is read
+        with using(handle) as backend:
+            self._backend, self._quantiles = backend, backend.allocate(normal_quantiles().nbytes)
+            backend.write(self._quantiles, normal_quantiles())
+            fits = counts.sum() <= min(MOST_HELD, backend.room_for_data() // 4)
+            self._held = self._hold(int(counts.sum())) if fits else None
+
+    def batches(self, start: int, count: int, own: range) -> Generator[Batch, None, None]:
+        """The `own` part of each `count` samples, without end, from sample number `start`."""
+        steps = DESCRIBED_STEPS if self._held else 1
+        chosen = (np.arange(steps)[:, None] * count + np.array(own, int)).ravel()
+        tickets = (each[chosen] for each in self._sampler.tickets(start, steps * count))
+        threads = 1 if self._held else min(MOST_THREADS, max(usable_cores() - 1, 1))
+        with closing(map_ahead(partial(self._described, steps), tickets, threads)) as coming:
+            for batches in coming:
+                yield from batches
+
+    def _described(self, steps: int, tickets: Tickets) -> list[Batch]:
+        crops, count = self._describe(tickets), len(tickets) // steps
+        if self._held:
+            pixels, rows = (
+                None,
+                crops.rows(self._starts[tickets.images], self._pages.sizes[tickets.images], crops.origins),
+            )
+        else:
+            pixels, rows = crops.packed(self._pages)
+        shapes = {role: view.shape(count, crops.size) for role, view in crops.views.items()}
+        cuttings = tuple(crops.cuttings.items())
+
+        def batch(own: slice) -> Batch:
+            def values(role: str) -> Array:  # only to explain a loss that is not finite
+                return np.asarray(getattr(self._describe(tickets[own]).on_host(self._pages), role)[0])
+
+            pending = {role: [Pending(shape, partial(values, role))] for role, shape in shapes.items()}
+            labels = {"target": [crops.target[own]]} if isinstance(crops.target, np.ndarray) else {}
+            return Batch(**pending, **labels, make=partial(self._make, cuttings, pixels, rows[own]))
+
+        return [batch(slice(step * count, step * count + count)) for step in range(steps)]
+
+    def _make(
+        self,
+        cuttings: tuple[tuple[str, Cutting], ...],
+        pixels: Array | None,
+        rows: Array,
+        tensor_for: Callable[[str], Tensor],
+    ) -> None:
+        """The caller holds the handle's lock."""
+        pages = self._held or self._send(pixels, len(rows) * self._planes * math.prod(cuttings[0][1].size))
+        tensors = {role: tensor_for(role) for role, _ in cuttings}
+        key = pages.address, cuttings, *(each._memory.address for each in tensors.values())
+        if not (program := self._programs.get(key)):
+            program = self._programs[key] = self._compile(dict(cuttings), pages, rows, tensors)
+        self._backend.write(program.rows, rows)
+        program.run()
+
+    def _send(self, pixels: Array | None, most: int) -> Memory:
+        assert pixels is not None
+        if not self._parcels or self._parcels[0].nbytes < 4 * most:
+            self._parcels = [self._backend.allocate(4 * most) for _ in range(2)]
+            self._backend.synchronize()  # or their zeros might come after the first copies
+        self._parcels.reverse()
+        self._backend.write_ahead(self._parcels[0].slice(0, pixels.nbytes), pixels)
+        return self._parcels[0]
+
+    def _compile(
+        self, cuttings: Mapping[str, Cutting], pages: Memory, rows: Array, tensors: Mapping[str, Tensor]
+    ) -> _Program:
+        backend, memory = self._backend, {role: tensor._memory for role, tensor in tensors.items()}
+        memory |= {"pages": pages, "quantiles": self._quantiles, "rows": backend.allocate(rows.nbytes)}
+        given = [Dense(name, (memory[name].nbytes // 4,), DataType.FLOAT32) for name in ("pages", "quantiles")]
+        table, steps = Dense("rows", (len(rows), rows.itemsize // 4), DataType.INT32), []
+        for role, cutting in cuttings.items():
+            y = Dense(role, (len(rows), len(cutting.planes), *cutting.size), tensors[role].descriptor.dtype)
+            assert y.nbytes == memory[role].nbytes
+            steps.append(Crop("crops", given[0], given[1], table, cutting, y))
+        nothing = backend.allocate(0)
+        tasks = make_tasks(steps, [None] * len(steps), plan_memory(backend, steps), memory, nothing, nothing)
+        return _Program(memory["rows"], backend.compile(tasks))
+
+    def _hold(self, elements: int) -> Memory:
+        held = self._backend.allocate(4 * elements)
+        for image in np.sort(self._sampler.images).tolist():
+            planes = self._pages.planes(
+                image, tuple(slice(0, size) for size in self._pages.sizes[image].tolist())
+            ).ravel()
+            for first in range(0, planes.size, UPLOAD_ELEMENTS):
+                part = planes[first : first + UPLOAD_ELEMENTS]
+                self._backend.write(held.slice(4 * (int(self._starts[image]) + first), part.nbytes), part)
+        return held
