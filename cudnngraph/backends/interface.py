@@ -44,6 +44,7 @@ class Algorithm:
     deterministic: bool = True
     failure: str | None = None  # why the back end already knows that it cannot run
     engines: tuple[str, ...] = ()  # the kernels that it shares with other candidates, and so their crashes
+    family: str | None = None  # of candidates that differ little in speed. The likeliest comes first
     recipe: Any = field(default=None, compare=False, repr=False)  # private to the back end
 
 

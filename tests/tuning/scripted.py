@@ -62,6 +62,7 @@ class ScriptedBackend(ReferenceBackend):
     def time(self, segment):
         ((task,),) = segment.args
         self.timed.append((task.step, task.algorithm.name))
+        segment()
         return task.algorithm.recipe.seconds
 
     def _run_all(self, tasks):

@@ -10,6 +10,7 @@ from cudnngraph.backends.interface import Algorithm
 from cudnngraph.backends.reference import ReferenceBackend
 from cudnngraph.graph.steps import IDENTITY, Activation
 from cudnngraph.runtime.tuning import trial
+from cudnngraph.runtime.tuning.repeats import Repeats
 from tests.cuda.lowerings import passes
 from tests.tuning.scripted import USUAL, algorithm, column, one_conv, scripted
 
@@ -38,8 +39,8 @@ def error(step, spoil=lambda bench: None, **changes):
 @pytest.mark.parametrize("dims", [(2**13, 2, 64, 64), (2**21, 2, 1, 1)], ids=["33 million", "2 million of a pixel"])
 def test_a_filters_gradient_stays_within_float16(dims):
     step = pass_of("backward_filter", dims)
-    data = trial._random_inputs(step, 2, np.random.default_rng(0))
-    wanted = trial._reference_results(step, np.full(2, dims[0] // 2), data)
+    data = trial._random_inputs(step, Repeats(step), 2, np.random.default_rng(0))
+    wanted = trial._reference_results(step, Repeats(step), np.full(2, dims[0] // 2), data)
     assert 1 < np.abs(wanted[step.weights[0].array]).max() < np.finfo(np.float16).max
 
 
@@ -55,6 +56,30 @@ def test_a_dropped_border_shows_even_in_bfloat16(direction):
 
     assert error(step) < 1e-5
     assert error(step, drop_last_column) > 2 * BFLOAT16
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_repeated_channels_give_the_whole_answer(transposed):
+    b = cg.Builder("reference")
+    x = b.input((3, 30, 5, 4), grad=True)
+    h = cg.NeutralModule(b, [17, 1, 12], transposed=transposed)(x)
+    h = b.conv(28, 3, groups=2)(b.activation()(h + x))
+    for step in passes(cg.Network(x, b.conv(20, (3, 2))(h), loss="mse")):
+        assert error(trial.anonymous(step)) < 1e-5
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_data", "backward_filter"])
+@pytest.mark.parametrize("distance", [1, 8, 16, 24, 32])
+def test_two_exchanged_channels_show_among_many(direction, distance):
+    step = pass_of(direction, (2, 256, 4, 3))
+    source = step.x if direction == "forward" else step.dy
+
+    def exchange(bench):
+        values = np.concatenate([part for _, part in bench.read(source)])
+        values[:, [100, 100 + distance]] = values[:, [100 + distance, 100]]
+        bench.write(source, values, np.arange(len(values)))
+
+    assert error(step, exchange) > trial.TOLERANCES["tf32"]
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward_data"])

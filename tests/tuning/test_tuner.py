@@ -81,6 +81,17 @@ def test_twenty_identical_modules_are_timed_once_and_share_one_workspace():
     assert len({task.workspace.address for task in tasks}) == 1
 
 
+@pytest.mark.parametrize(
+    ("seconds", "fault", "tried"), [(2e-3, None, False), (1.4e-3, None, True), (2e-3, "wrong", True)]
+)
+def test_a_family_is_passed_over_only_if_its_first_is_far_too_slow(seconds, fault, tried):
+    family = [algorithm("first", seconds, fault=fault, family="a"), algorithm("second", 0.9e-3, family="a")]
+    b, backend = scripted([*family, algorithm("other", 1e-3)])
+    choice = one_conv(b).init_workspace().choices[0]
+    assert (choice.algorithm, "second" in backend.ran) == ("second" if tried else "other", tried)
+    assert tried or "not tried, since first" in choice.candidates[-1].rejected
+
+
 def test_past_its_budget_the_tuner_stops_timing_and_says_so(monkeypatch):
     monkeypatch.setattr(tuner, "BUDGET_SECONDS", -1)
     b, backend = scripted()

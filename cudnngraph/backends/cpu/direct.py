@@ -83,10 +83,10 @@ def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
     if isinstance(step, ConvFilter) and copies > 1:
         for shape in shapes:
             nbytes = (copies - 1) * packing_of(problem, shape, machine).size * machine.dtype.itemsize
-            yield Algorithm(f"split {_name(shape, machine)}", nbytes, recipe=Direct(shape, copies))
+            yield Algorithm(f"split {_name(shape, machine)}", nbytes, family="split", recipe=Direct(shape, copies))
         shapes = shapes[:1]
     for shape in shapes:
-        yield Algorithm(f"direct {_name(shape, machine)}", recipe=Direct(shape))
+        yield Algorithm(f"direct {_name(shape, machine)}", family="direct", recipe=Direct(shape))
 
 
 def _copies(problem: SparseSum, machine: Machine) -> int:

@@ -19,6 +19,7 @@ from .machine import Launches, Machine, indices, launch
 LEAST_ARENA_BYTES = 2**22  # a smaller step is in the cache as it is
 CACHE_BYTES = (2**20, 2**22)  # a slice is offered to fit each
 LEAST_FLOPS_PER_WEIGHT = 200  # of a slice, which packs every weight anew
+MOST_WEIGHT_BYTES = 2**22  # more, and the weights of each slice push its activations out of the cache
 MOST_ITEMS_PER_THREAD = 4
 
 
@@ -135,7 +136,10 @@ def schedules(whole: WholeStep, lane: Backend, threads: int) -> list[Algorithm]:
     if not batch or arena_bytes < LEAST_ARENA_BYTES:
         return []
     branches = [branch for step in whole.steps if isinstance(step, steps.ConvPass) for branch in step.group.branches]
-    least = batch * LEAST_FLOPS_PER_WEIGHT * sum(math.prod(each.filter_dims) for each in branches)
+    count = sum(math.prod(each.filter_dims) for each in branches)
+    least = batch * LEAST_FLOPS_PER_WEIGHT * count
+    if count * next(operands(whole.steps)).dtype.itemsize > MOST_WEIGHT_BYTES:
+        return []
     flops = sum(each.flops for each in branches)
     sizes = [
         size

@@ -23,6 +23,7 @@ class Bench:
         self._scratch = backend.allocate(backend.scratch_bytes(step))
         slots = (each for each in operands(step) if isinstance(each, Slot))
         self._staging = backend.allocate(max((_staged(each).nbytes for each in slots), default=0))
+        self._conversions: dict[Step, Segment] = {}
 
     def write(self, operand: Operand, rows: Array, picks: Array) -> None:
         """Fill an operand with `rows[picks]`."""
@@ -68,9 +69,11 @@ class Bench:
             yield slice(start, stop), memory.slice(start * row_bytes, (stop - start) * row_bytes)
 
     def _convert(self, step: Step) -> None:
-        scratch = self._backend.allocate(self._backend.scratch_bytes(step))
-        memory = {**self._memory, "staging": self._staging}
-        self._backend.compile([Task(step, memory, scratch, scratch.slice(0, 0))])()
+        if step not in self._conversions:
+            scratch = self._backend.allocate(self._backend.scratch_bytes(step))
+            memory = {**self._memory, "staging": self._staging}
+            self._conversions[step] = self._backend.compile([Task(step, memory, scratch, scratch.slice(0, 0))])
+        self._conversions[step]()
 
 
 def _staged(operand: Operand) -> Dense:

@@ -1,7 +1,7 @@
 """Checking and timing the candidates for one pass."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...backends.interface import Algorithm, Backend, Memory, Segment, WholeStep
@@ -15,7 +15,8 @@ from .trial import Trial
 # Candidates take turns, so that a busy moment slows them all alike.
 LEAST_ROUNDS, MOST_ROUNDS = 3, 20
 SECONDS_PER_PASS = 0.04  # past the least rounds
-HOPELESS = 1.3  # times the best so far
+HOPELESS = 1.3  # times the best so far, after two rounds
+OUT_OF_REACH = 1.6  # likewise, for the first of a family. The others are then not tried
 
 
 def contest(
@@ -27,7 +28,8 @@ def contest(
     """
     # NumPy's BLAS threads would go on spinning after the check, and take cores from what is being timed.
     with _thread_pools().limit(limits=1, user_api="blas"):
-        return _contest(backend, step, algorithms, timed)
+        field = _Field(backend, step, algorithms)
+        return field.fastest_first() if timed else field.first_right()
 
 
 @functools.cache
@@ -37,39 +39,85 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _contest(
-    backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[Algorithm], timed: bool
-) -> list[Candidate]:
-    trial = StepTrial(backend, step) if isinstance(step, WholeStep) else Trial(backend, step)
-    workspace = _largest_workspace(backend, algorithms)
-    survivors: dict[Algorithm, Segment] = {}
-    dropped = []
-    for index, algorithm in enumerate(algorithms):
-        if algorithm.workspace_bytes > workspace.nbytes:
-            dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected="no memory for its workspace"))
-            continue
+class _Field:
+    def __init__(self, backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[Algorithm]) -> None:
+        self._backend, self._algorithms = backend, algorithms
+        self._trial = StepTrial(backend, step) if isinstance(step, WholeStep) else Trial(backend, step)
+        self._workspace = _largest_workspace(backend, algorithms)
+        self._running: dict[Algorithm, Segment] = {}
+        self._seconds: dict[Algorithm, list[float]] = {}  # of those that are right
+        self._dropped: list[Candidate] = []
+
+    def first_right(self) -> list[Candidate]:
+        for index, algorithm in enumerate(self._algorithms):
+            if self._enter(algorithm, timed=False):
+                return [Candidate(each.name, each.workspace_bytes) for each in self._algorithms[index:]] + self._dropped
+        return self._dropped
+
+    def fastest_first(self) -> list[Candidate]:
+        firsts: dict[str, Algorithm] = {}
+        for algorithm in self._algorithms:
+            firsts.setdefault(algorithm.family or algorithm.name, algorithm)
+        self._heat(firsts.values())
+        others = []
+        for algorithm in self._algorithms:
+            first = firsts[algorithm.family or algorithm.name]
+            if first is not algorithm and first in self._seconds and self._lag(first) > OUT_OF_REACH:
+                self._drop(algorithm, f"not tried, since {first.name} is far too slow")
+            elif first is not algorithm:
+                others.append(algorithm)
+        self._heat(others)
+        for rounds in range(2, MOST_ROUNDS):
+            spent = sum(map(sum, self._seconds.values()))
+            if len(self._running) < 2 or (rounds >= LEAST_ROUNDS and spent > SECONDS_PER_PASS):
+                break
+            self._round(self._running)
+        ranked = sorted((min(seconds), index, each) for index, (each, seconds) in enumerate(self._seconds.items()))
+        return [Candidate(each.name, each.workspace_bytes, seconds) for seconds, _, each in ranked] + self._dropped
+
+    def _heat(self, algorithms: Iterable[Algorithm]) -> None:
+        """Their first two rounds, of which one is the check."""
+        self._round([each for each in algorithms if self._enter(each, timed=True)])
+
+    def _round(self, algorithms: Iterable[Algorithm]) -> None:
+        for algorithm in algorithms:
+            with watching(self._backend, algorithm):
+                self._seconds[algorithm].append(self._backend.time(self._running[algorithm]))
+        self._running = {each: segment for each, segment in self._running.items() if self._lag(each) <= HOPELESS}
+
+    def _lag(self, algorithm: Algorithm) -> float:
+        best, own = min(map(min, self._seconds.values())), min(self._seconds[algorithm])
+        return 1 if own == best else own / max(best, 1e-12)
+
+    def _enter(self, algorithm: Algorithm, timed: bool) -> bool:
+        """Whether it passes the check."""
+        if algorithm.workspace_bytes > self._workspace.nbytes:
+            return self._drop(algorithm, "no memory for its workspace")
+        seconds: list[float] = []
+
+        def run(segment: Segment) -> None:
+            return seconds.append(self._backend.time(segment)) if timed else segment()
+
         try:
-            with watching(backend, algorithm):
-                segment = trial.compile(algorithm, workspace)
-                error, bound = trial.error(segment), trial.tolerance(algorithm)
-            failure = None if error <= bound else f"wrong result: relative error {error:.1e}, above {bound:.0e}"
+            with watching(self._backend, algorithm):
+                segment = self._trial.compile(algorithm, self._workspace)
+                error = self._trial.error(segment, run)
         except Crash:
             raise
         except OutOfMemoryError as problem:  # no fault of the algorithm's
-            if not survivors:
+            if not self._seconds:
                 raise
-            dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected=str(problem)))
-            continue
+            return self._drop(algorithm, str(problem))
         except Error as problem:
-            failure = str(problem)
-        if failure:
-            dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected=failure, failed=True))
-        elif timed:
-            survivors[algorithm] = segment
-        else:
-            return [Candidate(each.name, each.workspace_bytes) for each in algorithms[index:]] + dropped
-    ranked = sorted(_best_times(backend, survivors).items(), key=lambda item: item[1])
-    return [Candidate(each.name, each.workspace_bytes, seconds) for each, seconds in ranked] + dropped
+            return self._drop(algorithm, str(problem), failed=True)
+        if not error <= (bound := self._trial.tolerance(algorithm)):
+            return self._drop(algorithm, f"wrong result: relative error {error:.1e}, above {bound:.0e}", failed=True)
+        self._running[algorithm], self._seconds[algorithm] = segment, seconds
+        return True
+
+    def _drop(self, algorithm: Algorithm, reason: str, failed: bool = False) -> bool:
+        self._dropped.append(Candidate(algorithm.name, algorithm.workspace_bytes, rejected=reason, failed=failed))
+        return False
 
 
 def _largest_workspace(backend: Backend, algorithms: Sequence[Algorithm]) -> Memory:
@@ -79,18 +127,3 @@ def _largest_workspace(backend: Backend, algorithms: Sequence[Algorithm]) -> Mem
         except OutOfMemoryError:
             continue
     return backend.allocate(0)
-
-
-def _best_times(backend: Backend, segments: dict[Algorithm, Segment]) -> dict[Algorithm, float]:
-    best = dict.fromkeys(segments, float("inf"))
-    running, spent = list(segments), 0.0
-    for rounds in range(1, MOST_ROUNDS + 1):
-        for algorithm in running:
-            with watching(backend, algorithm):
-                seconds = backend.time(segments[algorithm])
-            best[algorithm], spent = min(best[algorithm], seconds), spent + seconds
-        if rounds > 1:
-            running = [each for each in running if best[each] <= HOPELESS * min(best.values())]
-        if (rounds > 1 and len(running) < 2) or (rounds >= LEAST_ROUNDS and spent > SECONDS_PER_PASS):
-            break
-    return best

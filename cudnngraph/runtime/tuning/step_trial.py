@@ -1,6 +1,8 @@
 """A whole step on random data, with the result of running it layer by layer beside it."""
 
 import math
+import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -42,11 +44,12 @@ class StepTrial:
     def tolerance(self, algorithm: Algorithm) -> float:
         return TOLERANCES[next(operands(self._whole.steps)).dtype]
 
-    def error(self, segment: Segment) -> float:
+    def error(self, segment: Segment, run: Callable[[Segment], None] = operator.call) -> float:
         """Run a candidate, and give the worst relative L2 error among all the arrays."""
         if segment is self._plain:
+            run(segment)
             return 0.0
-        self._run(segment)
+        self._run(lambda: run(segment))
         return max(arrays.relative_error(self._read(name), wanted) for name, wanted in self._wanted.items())
 
     def _run(self, segment: Segment) -> None:

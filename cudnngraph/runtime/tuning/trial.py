@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ...interchange import arrays
 from ...interchange.arrays import Array
 from ...system.memory import SMALLER_DATA, require_room
 from .bench import Bench
+from .repeats import Repeats
 
 # The relative L2 error above which a candidate counts as wrong.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "tf32": 3e-3, "float16": 5e-3, "bfloat16": 3e-2}
@@ -69,15 +71,19 @@ class Trial:
         batch = step.group.branches[0].batch
         distinct = min(batch, DISTINCT_SAMPLES)
         self._picks = random.permutation(batch) % distinct
+        self._repeats = repeats = Repeats(step)
         elements = (
-            math.prod(each.dims[1:]) * (distinct if isinstance(each, Slot) else each.dims[0]) for each in operands(step)
+            math.prod(each.dims[1:]) * (distinct if isinstance(each, Slot) else repeats.drawn_dims(each, 1)[0])
+            for each in operands(step)
         )
         require_room("a trial", TRIAL_BYTES * sum(elements), SMALLER_DATA)
-        data = _random_inputs(step, distinct, random)
-        self._wanted = _reference_results(step, np.bincount(self._picks), data)
+        data = _random_inputs(step, repeats, distinct, random)
+        results = _reference_results(step, repeats, np.bincount(self._picks), data)
+        self._largest = {result: float(np.abs(values).max()) for result, values in results.items()}
+        self._wanted = {result: repeats.widened(result, values) for result, values in results.items()}
         self._bench = Bench(backend, step)
         for operand, array in data.items():
-            self._bench.write(operand, array, self._rows_of(operand))
+            self._bench.write(operand, repeats.widened(operand, array), self._rows_of(operand))
 
     def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
         self._bench.spoil_temporaries(workspace.slice(0, algorithm.workspace_bytes))
@@ -86,43 +92,45 @@ class Trial:
     def tolerance(self, algorithm: Algorithm) -> float:
         return TOLERANCES[precision(self._step, algorithm)]
 
-    def error(self, segment: Segment) -> float:
+    def error(self, segment: Segment, run: Callable[[Segment], None] = operator.call) -> float:
         """Run a candidate, and give the worst relative error among its results, in L2 or at its peak."""
         for result in self._wanted:
             self._bench.spoil(result)
-        segment()
+        run(segment)
         return max(map(self._error, self._wanted))
 
     def _error(self, result: Operand) -> float:
         missed = whole = peak = 0.0
         for part, got in self._bench.read(result):
             wanted = self._wanted[result][self._rows_of(result)[part]]
-            difference = got - wanted
-            missed, whole = math.hypot(missed, np.linalg.norm(difference)), math.hypot(whole, np.linalg.norm(wanted))
-            peak = max(peak, float(np.abs(difference).max()))
-        largest = PEAK_ALLOWANCE * float(np.abs(self._wanted[result]).max())
+            whole = math.hypot(whole, np.linalg.norm(wanted))
+            with np.errstate(all="ignore"):
+                difference = np.subtract(got, wanted, out=wanted)
+                missed = math.hypot(missed, np.linalg.norm(difference))
+            peak = max(peak, float(difference.max()), -float(difference.min()))
+        largest = PEAK_ALLOWANCE * self._largest[result]
         return max(missed / max(whole, 1e-30), peak / max(largest, 1e-30)) if math.isfinite(missed) else math.inf
 
     def _rows_of(self, operand: Operand) -> Array:
-        return self._picks if isinstance(operand, Slot) else np.arange(operand.dims[0])
+        return self._picks if isinstance(operand, Slot) else self._repeats.rows(operand)
 
 
-def _random_inputs(step: ConvPass, batch: int, random: np.random.Generator) -> dict[Operand, Array]:
+def _random_inputs(step: ConvPass, repeats: Repeats, batch: int, random: np.random.Generator) -> dict[Operand, Array]:
     masks = (step.mask, step.keep if isinstance(step, ConvData) else None)
     dtype, results = _slots(step)[0].dtype, step.writes
     data: dict[Operand, Array] = {}
     for operand in operands(step):
         if operand in results:
             continue
-        dims = (batch, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
+        dims, terms = repeats.drawn_dims(operand, batch), math.prod(operand.dims[1:])
         values: Array = random.random(dims, np.float32)
         if operand in masks:
             values = _clumps(values)
         else:
             # Off centre, so that no sum cancels to nothing.
-            values = (values - 0.45) / (1 if isinstance(operand, Slot) else math.sqrt(math.prod(dims[1:])))
+            values = (values - 0.45) / (1 if isinstance(operand, Slot) else math.sqrt(terms))
         if isinstance(step, ConvForward) and operand in step.weights and (bend := _bend(step.activation)):
-            values = (values - 0.05 / math.sqrt(values[0].size)) * 12 * bend  # sums centred on 0, and spread by `bend`
+            values = (values - 0.05 / math.sqrt(terms)) * 12 * bend  # sums centred on 0, and spread by `bend`
         elif isinstance(step, ConvData) and operand == step.activated:
             values = _outputs_of(step.activation, values, dtype)
         elif isinstance(step, ConvFilter) and operand in (step.x, step.dy):
@@ -170,26 +178,25 @@ def _clumps(chances: Array) -> Array:
     return np.asarray(clumped <= np.quantile(clumped, ACTIVE_SHARE), np.float32)
 
 
-def _reference_results(step: ConvPass, repeats: Array, data: Mapping[Operand, Array]) -> dict[Operand, Array]:
-    """A slot's result for each distinct sample; a parameter gradient's for the batch, in which each one `repeats`."""
-
-    def one_sample(operand: Operand) -> Operand:
-        dims = (1, *operand.dims[1:]) if isinstance(operand, Slot) else operand.dims
-        return Dense(operand.name, dims, operand.dtype.master)
-
+def _reference_results(
+    step: ConvPass, repeats: Repeats, counts: Array, data: Mapping[Operand, Array]
+) -> dict[Operand, Array]:
+    """A slot's result for each distinct sample; a parameter gradient's for the batch, which has `counts` of each."""
     reference = ReferenceBackend()
-    bench = Bench(reference, dataclasses.replace(map_operands(step, one_sample), group=step.group.with_batch(1)))
+    bench = Bench(reference, repeats.narrow_step)
     run = bench.compile(Algorithm("numpy"), reference.allocate(0))
     found: dict[Operand, list[Array]] = {result: [] for result in step.writes}
-    for sample in range(len(repeats)):
-        for operand, array in data.items():
-            bench.write(
-                one_sample(operand), array, np.array([sample]) if isinstance(operand, Slot) else np.arange(len(array))
-            )
+    narrow = {operand: repeats.folded(operand, array) for operand, array in data.items()}
+    for sample in range(len(counts)):
+        for operand, array in narrow.items():
+            rows = np.array([sample]) if isinstance(operand, Slot) else np.arange(len(array))
+            bench.write(repeats.narrow(operand), array, rows)
         run()
         for result, samples in found.items():
-            samples.append(np.concatenate([values for _, values in bench.read(one_sample(result))]))
+            samples.append(np.concatenate([values for _, values in bench.read(repeats.narrow(result))]))
     return {
-        result: np.concatenate(samples) if isinstance(result, Slot) else np.tensordot(repeats, samples, 1)
+        result: np.concatenate(samples)
+        if isinstance(result, Slot)
+        else np.tensordot(counts, samples, 1).astype(samples[0].dtype)
         for result, samples in found.items()
     }
