@@ -32,7 +32,7 @@ def program_bytes(passes: Sequence[ConvPass], machines: Mapping[DataType, Machin
 
 def algorithms(step: ConvPass, machine: Machine) -> list[Algorithm]:
     plain, fast = list(direct.algorithms(step, machine)), list(winograd.algorithms(step, machine))
-    return fast + plain if fast and winograd.is_likelier(step) else plain + fast
+    return fast + plain if fast and fast[0].recipe.cost < 1 else plain + fast
 
 
 @lowers(ConvForward, ConvData, ConvFilter)

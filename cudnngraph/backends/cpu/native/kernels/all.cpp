@@ -43,7 +43,6 @@ constexpr Entry kKernels[] = {
     {"Gather", create<Gather>},
     {"Correlate", create<Correlate>},
     {"WinogradFilters", create<WinogradFilters>},
-    {"WinogradFilterGradients", create<WinogradFilterGradients>},
     {"WinogradGather", create<WinogradGather>},
     {"WinogradCorrelate", create<WinogradCorrelate>},
     {"FlagTiles", create<FlagTiles>},

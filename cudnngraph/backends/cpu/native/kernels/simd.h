@@ -69,10 +69,16 @@ CG_INLINE void store(Real* to, V v) {
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 
+// A bit for each four bytes of `count` elements.
+CG_INLINE unsigned first_words(Index count) { return (1u << larger<Index>(count, 0) * sizeof(Real) / 4) - 1; }
+
 // The first `count` lanes, and zeros. Touches no other memory.
 template <class V>
 CG_INLINE V load_some(const Real* from, Index count) {
   if (count >= kWidth<V>) return load<V>(from);
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64) return (V)_mm512_maskz_loadu_ps(first_words(count), from);
+#endif
   V v = {};
   for (int lane = 0; lane < count; ++lane) v[lane] = from[lane];
   return v;
@@ -81,6 +87,9 @@ CG_INLINE V load_some(const Real* from, Index count) {
 template <class V>
 CG_INLINE void store_some(Real* to, V v, Index count) {
   if (count >= kWidth<V>) return store(to, v);
+#if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_ps(to, first_words(count), (__m512)v);
+#endif
   for (int lane = 0; lane < count; ++lane) to[lane] = v[lane];
 }
 
@@ -149,14 +158,15 @@ CG_INLINE V interleaved(V a, V b, std::integer_sequence<int, kLane...>) {
   return shuffle<kHalf * kWidth<V> / 2 + kLane / 2 + kLane % 2 * kWidth<V>...>(a, b);
 }
 
-CG_INLINE void transpose(Pack (&rows)[kBlock]) {
-  CG_UNROLL for (int round = 1; round < kBlock; round *= 2) {
-    Pack mixed[kBlock];
-    CG_UNROLL for (int row = 0; row < kBlock / 2; ++row) {
-      mixed[2 * row] = interleaved<0>(rows[row], rows[row + kBlock / 2], Lanes<Pack>{});
-      mixed[2 * row + 1] = interleaved<1>(rows[row], rows[row + kBlock / 2], Lanes<Pack>{});
+template <class V, int kSide>
+CG_INLINE void transpose(V (&rows)[kSide]) {
+  CG_UNROLL for (int round = 1; round < kSide; round *= 2) {
+    V mixed[kSide];
+    CG_UNROLL for (int row = 0; row < kSide / 2; ++row) {
+      mixed[2 * row] = interleaved<0>(rows[row], rows[row + kSide / 2], Lanes<V>{});
+      mixed[2 * row + 1] = interleaved<1>(rows[row], rows[row + kSide / 2], Lanes<V>{});
     }
-    CG_UNROLL for (int row = 0; row < kBlock; ++row) rows[row] = mixed[row];
+    CG_UNROLL for (int row = 0; row < kSide; ++row) rows[row] = mixed[row];
   }
 }
 
@@ -192,7 +202,11 @@ CG_INLINE Wide across_blocks(const Real* first, const Real* second, std::integer
   if constexpr (kLanes == kBlock) {
     return load<Wide>(first);
   } else {
+#if defined(__AVX512F__)
+    return (Wide)_mm512_mask_broadcast_f32x8((__m512)cycled<kBlock>(first, lanes), 0xff00, (__m256)load<Pack>(second));
+#else
     return shuffle<kLane + kLane / kBlock * kLanes...>(cycled<kBlock>(first, lanes), cycled<kBlock>(second, lanes));
+#endif
   }
 }
 

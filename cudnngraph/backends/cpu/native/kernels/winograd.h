@@ -1,259 +1,290 @@
-// Winograd's F(4x4, 3x3): 36 multiplications for 16 outputs, in place of 144. y = A'[(G w G') * (B' x B)]A, where
-// the product at each of the 36 points is a 1x1 convolution over tiles, done by the tiles of direct convolution.
-// A dilated layer is several plain ones, interleaved: a tile's pixels are then `dilation` apart.
+// Winograd convolution. At each point of the transforms, it is a matrix product of tiles by channels.
+//
+// A kernel that is deeper or larger than the scheme's is a sum of `terms`, each of which reads a tile further on in
+// the run. Weights are read, and their gradients written, in their dense order, a few at a time.
+// Input channels go in groups of kLanes, and output channels in strips of a few registers.
 #pragma once
 
+#include <initializer_list>
+
 #include "finish.h"
-#include "tiles.h"
-#include "winograd_transforms.h"
+#include "lookahead.h"
+#include "panels.h"
+#include "weights.h"
+#include "winograd_tiles.h"
 
 namespace cg {
 namespace {
 
-// Between packed weights, (9, size), and their transforms, (36, size). An item is a chunk of `size`.
-struct FilterKernel : Kernel {
-  using Kernel::Kernel;
-  Real *filters = arg("filters"), *points = arg("points");
-  Index size = arg("size"), chunk = arg("chunk");
-};
-
-struct WinogradFilters : FilterKernel {
-  using FilterKernel::FilterKernel;
-
-  void run(Index item) const override {
-    for (Index i = item * chunk; i < smaller(item * chunk + chunk, size); i += kLanes) {
-      transform<FilterTransform>(
-          [&](int row, int column) { return load<Wide>(filters + (row * 3 + column) * size + i); },
-          [&](int row, int column, Wide u) { store(points + (row * 6 + column) * size + i, u); });
-    }
-  }
-};
-
-struct WinogradFilterGradients : FilterKernel {
-  using FilterKernel::FilterKernel;
-  Index copies = arg("copies");
-
-  void run(Index item) const override {
-    for (Index i = item * chunk; i < smaller(item * chunk + chunk, size); i += kLanes) {
-      const auto sum_of_copies = [&](int row, int column) {
-        Wide sum = {};
-        for (Index copy = 0; copy < copies; ++copy)
-          sum += load<Wide>(points + (copy * kPoints + row * 6 + column) * size + i);
-        return sum;
-      };
-      transform<FilterGradientTransform>(
-          sum_of_copies, [&](int row, int column, Wide w) { store(filters + (row * 3 + column) * size + i, w); });
-    }
-  }
-};
-
-// Output channels that fit one register tile.
-struct Strip {
-  Index block, shape, first_tap, last_tap;
-  Index weights, bias;  // offsets in the packed order
-};
-
-// The tiles of one branch, and the memory that a thread transforms a run of them in.
-struct Tiling {
-  Index x_rows, x_columns, y_rows, y_columns;
-  Index row_step, column_step;    // the dilation
-  Index row_shift, column_shift;  // from a tile's first output to its first input
-  Index x_blocks, x_plane;
-  Index per_sample, count, run;  // tiles
-  const Index* corners;          // (per_sample, 2): the first output of each
-  Index x_point, y_point;        // elements from one point to the next, for a run's inputs and outputs
+struct Winograd {
+  Index scheme_number;
+  Grid x_grid, y_grid;
+  Index x_channels, y_channels;
+  Index x_step, y_step, taps;  // in the dense weight: from channel to channel, and of one filter
+  Index terms;
+  const Index* shifts;  // for each term, in elements of the inputs' points
+  const Index* places;  // (terms, the scheme's taps): among the filter's registers; the one before them for none
+  const Tile* tiles;
+  const Index* tile_count;
+  Index run, span;                  // tiles of a run that have outputs, and that have inputs
+  Index strip, chunk;               // channels of y and of x, whose transformed weights lie together
+  Index x_point, y_point, w_point;  // elements from point to point: of inputs, outputs and weights
+  Index chunk_size;
+  Index x_part, y_part;  // channels of one item
   Real* scratch;
-  Index scratch_size;  // for each thread
-  const Real* mask;    // null, or nonzero at the pixels of y that count
-  Index* listed;       // with a mask: how many tiles have such a pixel, then their numbers
+  Index y_start, x_start, filters_start, w_start, bias_start, scratch_size;  // the parts of each thread's, and its end
 
-  static constexpr int kMostRun = 96;
-  static constexpr int kAhead = 8 * kBlock;  // two tiles along a row
+  const Scheme& scheme() const { return kSchemes[scheme_number]; }
+  Index runs() const { return (*tile_count + span - 1) / span; }
+  Index tiles_in(Index number) const { return larger<Index>(0, smaller(run, *tile_count - number * span)); }
+  Index vectors_from(Index y) const { return (smaller(strip, y_channels - y) + kLanes - 1) / kLanes; }
 
-  // Of a tile's channels at one point: whole registers.
-  static Index width(Index blocks) { return (blocks * kBlock + kLanes - 1) / kLanes * kLanes; }
-
-  Index wanted() const { return mask ? listed[0] : count; }
-  Index number(Index place) const { return mask ? listed[1 + place] : place; }
-
-  // The offsets of a square's pixels in a plane; negative for those outside it.
-  template <int kSide>
-  void locate(Index tile, Index rows, Index columns, Index top, Index left, Index (&offsets)[kSide][kSide]) const {
-    const Index sample = tile / per_sample, *corner = corners + 2 * (tile - sample * per_sample);
-    for (int i = 0; i < kSide; ++i) {
-      for (int j = 0; j < kSide; ++j) {
-        const Index row = corner[0] + top + i * row_step, column = corner[1] + left + j * column_step;
-        const bool inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns);
-        offsets[i][j] = inside ? ((sample * rows + row) * columns + column) * kBlock : -1;
-      }
+  // to[point][group][tile] for the channels from `first` to `stop`.
+  void transform_inputs(const Real* x, Index number, Index first, Index stop, Real* to) const {
+    for (Index channel = first; channel < stop; channel += kLanes, to += span * kLanes) {
+      x_grid.to_points(scheme().inputs, scheme().points, x + channel / kBlock * x_grid.plane, x_channels - channel,
+                       tiles + number * span, &Tile::x, tiles_in(number) + span - run, to, kLanes, x_point);
     }
   }
 
-  void locate_outputs(Index tile, Index (&offsets)[4][4]) const {
-    locate(tile, y_rows, y_columns, 0, 0, offsets);
-    for (int i = 0; mask && i < 16; ++i) {
-      Index& at = offsets[i / 4][i % 4];
-      at = at >= 0 && mask[at] != 0 ? at : -1;
-    }
+  void expect_inputs(Lookahead& ahead, const Real* x, Index number, Index first, Index stop) const {
+    ahead.add_squares(x + first / kBlock * x_grid.plane, x_grid, stop - first, tiles + number * span, &Tile::x,
+                      smaller(span, *tile_count - number * span), {scheme().points.rows, scheme().outputs.columns});
   }
 
-  // to[point][block] = the transform of that square of each block of `from`, with zeros outside.
-  template <class Transform>
-  static void to_points(const Real* from, Index plane, Index blocks,
-                        const Index (&offsets)[Transform::kIn][Transform::kIn], Real* to, Index point) {
-    constexpr int kAtOnce = kLanes / kBlock;
-    for (Index block = 0; block < blocks; block += kAtOnce, from += kAtOnce * plane, to += kLanes) {
-      const Real* next = block + 1 < blocks ? from + plane : from;
-      const auto get = [&](int i, int j) {
-        const Index at = offsets[i][j];
-        if (at < 0) return Wide{};
-        if (j % 2 == 0) __builtin_prefetch(from + at + kAhead), __builtin_prefetch(next + at + kAhead);
-        return across_blocks(from + at, next + at, Lanes<Wide>{});
-      };
-      transform<Transform>(get, [&](int i, int j, Wide v) { store(to + (i * 6 + j) * point, v); });
-    }
+  void expect_outputs(Lookahead& ahead, const Real* slot, Index number, Index y) const {
+    ahead.add_squares(slot ? slot + y / kBlock * y_grid.plane : slot, y_grid, smaller(strip, y_channels - y),
+                      tiles + number * span, &Tile::y, tiles_in(number), scheme().outputs);
   }
 
-  // Fills points[36][tiles][channels], and says where each tile starts.
-  void transform_inputs(const Real* x, Index first, Index tiles, Real* points, Index* starts) const {
-    for (Index t = 0; t < tiles; ++t) {
-      Index offsets[6][6];
-      locate(number(first + t), x_rows, x_columns, row_shift, column_shift, offsets);
-      starts[t] = t * width(x_blocks);
-      to_points<InputTransform>(x, x_plane, x_blocks, offsets, points + starts[t], x_point);
-    }
+  void expect_filters(Lookahead& ahead, const Real* weight, Index x, Index y) const {
+    const Index inputs = smaller(chunk, x_channels - x), outputs = smaller(strip, y_channels - y);
+    const bool by_output = x_step == taps;
+    ahead.add_rows(weight + x * x_step + y * y_step, by_output ? outputs : inputs, larger(x_step, y_step),
+                   (by_output ? inputs : outputs) * taps);
   }
-};
 
-// Two launches list the tiles with an active pixel. An item of the first flags a run of them.
-struct FlagTiles : Kernel {
-  using Kernel::Kernel;
-  const Tiling* tiling = arg("tiling");
-
-  void run(Index item) const override {
-    const Tiling t = *tiling;
-    for (Index tile = item * t.run; tile < smaller(item * t.run + t.run, t.count); ++tile) {
-      Index offsets[4][4], last = -1;
-      t.locate_outputs(tile, offsets);
-      for (int i = 0; i < 16; ++i) last = larger(last, offsets[i / 4][i % 4]);
-      t.listed[1 + tile] = last >= 0;
-    }
+  // Calls `each(start in the weight, rows, count, first register)` to cover a group's filters for a register of y.
+  template <class Each>
+  void visit_filters(Index x, Index y, Each each) const {
+    const Index depth = smaller<Index>(kLanes, x_channels - x), together = x_step == taps ? depth : 1;
+    for (Index k = 0; k < depth; k += together)
+      each((x + k) * x_step + y * y_step, smaller<Index>(kLanes, y_channels - y), together * taps, k * taps);
   }
-};
 
-struct ListTiles : Kernel {
-  using Kernel::Kernel;
-  const Tiling* tiling = arg("tiling");
-
-  void run(Index) const override {
-    const Tiling t = *tiling;
-    Index found = 0;
-    for (Index tile = 0; tile < t.count; ++tile) {
-      if (t.listed[1 + tile]) t.listed[++found] = tile;
-    }
-    t.listed[0] = found;
-  }
-};
-
-// Forward and data gradient. An item is a run of tiles.
-struct WinogradGather : Finisher {
-  using Finisher::Finisher;
-  const Real *x = arg("x"), *weights = arg("weights");
-  Index size = arg("size"), first_block = arg("first_block"), strip_count = arg("strip_count");
-  const Tiling* tiling = arg("tiling");
-  const Strip* strips = arg("strips");
-  const Tap* taps = arg("taps");
-
-  void run_on(int thread, Index item) const override {
-    const Tiling t = *tiling;
-    const Index first = item * t.run, count = smaller(t.run, t.wanted() - first);
-    if (count <= 0) return;
-    Real *inputs = t.scratch + thread * t.scratch_size, *sums = inputs + kPoints * t.x_point;
-    Index starts[Tiling::kMostRun + kMostStreams] = {};
-    t.transform_inputs(x, first, count, inputs, starts);
-    for (const Strip* strip = strips; strip != strips + strip_count; ++strip) {
-      const Tiles& tiles = tiles_for(strip->shape);
-      for (int point = 0; point < kPoints; ++point) {
-        for (Index p = 0; p < count; p += tiles.pixels) {
-          tiles.gather[size_for(count - p, tiles.pixels)](
-              inputs + point * t.x_point, starts + p, taps + strip->first_tap, taps + strip->last_tap,
-              weights + point * size + strip->weights, sums + point * t.y_point + p * tiles.outputs);
+  // Fills in one group of a chunk: (points, groups, terms, channels, the strip).
+  void transform_filters(const Real* weight, Index x, Index y, Real* filters, Real* to) const {
+    const Index depth = smaller<Index>(kLanes, x_channels - x), vectors = vectors_from(y);
+    to += x % chunk * terms * vectors * kLanes;
+    for (Index v = 0; v < vectors; ++v) {
+      visit_filters(x, y + v * kLanes, [&](Index start, Index rows, Index count, Index first) {
+        rows_to_registers(weight + start, y_step, rows, count, filters + (1 + first) * kLanes);
+      });
+      for (Index k = 0; k < depth; ++k) {
+        Real* const filter = filters + (1 + k * taps) * kLanes;
+        store(filter - kLanes, Wide{});
+        for (Index term = 0; term < terms; ++term) {
+          scheme().filters(filter, places + term * scheme().taps.area(),
+                           to + ((term * depth + k) * vectors + v) * kLanes, w_point);
         }
       }
-      for (Index p = 0; p < count; ++p)
-        finish_tile(t, t.number(first + p), sums + p * tiles.outputs, *strip, tiles.outputs);
-    }
-  }
-
-  void finish_tile(const Tiling& t, Index tile, const Real* sums, const Strip& strip, int outputs) const {
-    Index offsets[4][4], pixels[16], ahead[16], slots[4][4], count = 0;
-    t.locate_outputs(tile, offsets);
-    for (int i = 0; i < 4; ++i) {
-      for (int j = 0; j < 4; ++j) {  // those outside y share a spare slot
-        slots[i][j] = (offsets[i][j] < 0 ? 16 : count) * kLanes;
-        if (offsets[i][j] >= 0) pixels[count] = offsets[i][j], ahead[count++] = offsets[i][j] + t.kAhead;
-      }
-    }
-    for (int channel = 0; channel < outputs; channel += kBlock) {
-      prefetch(first_block + strip.block + channel / kBlock, ahead, count, 2);
-    }
-    for (int channel = 0; channel < outputs; channel += kLanes) {
-      alignas(64) Real results[17 * kLanes];
-      transform<OutputTransform>([&](int i, int j) { return load<Wide>(sums + (i * 6 + j) * t.y_point + channel); },
-                                 [&](int i, int j, Wide v) { store(results + slots[i][j], v); });
-      for (int first = channel; first < smaller(outputs, channel + kLanes); first += kBlock) {
-        finish(first_block + strip.block + first / kBlock, results + first - channel, kLanes, outputs - first, pixels,
-               count);
-      }
     }
   }
 };
 
-// The weight gradient at the 36 points. An item sums its share of the tiles into a copy of its own.
-struct WinogradCorrelate : Kernel {
+// All the weights, where many runs will use them. An item is one group of one strip.
+struct WinogradFilters : Kernel {
   using Kernel::Kernel;
-  const Real *x = arg("x"), *dy = arg("dy");
-  Real* points = arg("points");
-  Index dy_plane = arg("dy_plane"), size = arg("size"), copies = arg("copies"), strip_count = arg("strip_count");
-  const Tiling* tiling = arg("tiling");
-  const Strip* strips = arg("strips");
-  const Tap* taps = arg("taps");
+  const Winograd* winograd = arg("winograd");
+  const Real* weight = arg("weight");
+  Real* transformed = arg("transformed");
 
-  void run(Index copy) const override {
-    const Tiling t = *tiling;
-    Real *inputs = t.scratch + copy * t.scratch_size, *own = points + copy * kPoints * size;
-    __builtin_memset(own, 0, kPoints * size * sizeof(Real));
-    const Index end = t.wanted() * (copy + 1) / copies;
-    for (Index first = t.wanted() * copy / copies; first < end; first += t.run) {
-      const Index count = smaller(t.run, end - first);
-      Index starts[Tiling::kMostRun];
-      t.transform_inputs(x, first, count, inputs, starts);
-      for (const Strip* strip = strips; strip != strips + strip_count; ++strip)
-        add(t, *strip, first, count, inputs, starts, own);
+  void run_on(int thread, Index item) const override {
+    const Winograd& w = *winograd;
+    const Index groups = (w.x_channels + kLanes - 1) / kLanes, x = item % groups * kLanes, y = item / groups * w.strip;
+    w.transform_filters(weight, x, y, w.scratch + thread * w.scratch_size + w.filters_start,
+                        transformed + y / w.strip * w.chunk_size);
+  }
+};
+
+// Forward and data gradient. An item is a run of tiles, and one part of the outputs.
+struct WinogradGather : Finisher {
+  using Finisher::Finisher;
+  const Winograd* winograd = arg("winograd");
+  const Stretch* stretches = arg("stretches");  // (groups, terms)
+  const Real *x = arg("x"), *weight = arg("weight");
+  const Real* transformed = arg("transformed");  // or null: then each chunk is, just before it is used
+  Index first_block = arg("first_block");
+
+  static constexpr int kMost = kMostPoints * kMostPoints;
+  struct Whole {  // the outputs of a tile that lies inside y: from its corner, and among its results
+    Index pixels[kMost], places[kMost];
+    explicit Whole(const Winograd& w) {
+      const Sides sides = w.scheme().outputs;
+      w.y_grid.visit({0, sides.all()}, sides, [&](int bit, Index at) { pixels[bit] = at, places[bit] = bit * kLanes; });
+    }
+  } whole{*winograd};
+
+  void run_on(int thread, Index item) const override {
+    const Winograd& w = *winograd;
+    const Index parts = (w.y_channels + w.y_part - 1) / w.y_part, number = item / parts,
+                first = item % parts * w.y_part;
+    const Index count = w.tiles_in(number);
+    if (!count) return;
+    Real* const scratch = w.scratch + thread * w.scratch_size;
+    w.transform_inputs(x, number, 0, w.x_channels, scratch + w.x_start);
+    for (Index y = first; y < smaller(first + w.y_part, w.y_channels); y += w.strip) {
+      for (Index channel = 0; channel < w.x_channels; channel += w.chunk) {
+        Lookahead ahead;
+        const bool last = channel + w.chunk >= w.x_channels;
+        for (const Real* slot : {static_cast<const Real*>(this->y), addend, activated}) {
+          if (last && slot) w.expect_outputs(ahead, slot + first_block * y_plane, number, y);
+        }
+        if (transformed) {  // each strip fetches its part of the next run
+          const auto bound = [&](Index y) {
+            return smaller(y, w.y_channels) * w.x_channels / w.y_channels / kBlock * kBlock;
+          };
+          w.expect_inputs(ahead, x, number + 1, bound(y), bound(y + w.strip));
+        } else {
+          w.expect_filters(ahead, weight, last ? 0 : channel + w.chunk, last ? y + w.strip : y);
+        }
+        add(w, channel, y, count, scratch, ahead);
+      }
+      for (Index t = 0; t < count; ++t)
+        finish_tile(w, w.tiles[number * w.span + t].y, y, scratch + w.y_start + t * w.vectors_from(y) * kLanes);
     }
   }
 
-  void add(const Tiling& t, const Strip& strip, Index first, Index count, Real* inputs, const Index* starts,
-           Real* own) const {
-    const Tiles& tiles = tiles_for(strip.shape);
-    const Index blocks = (tiles.outputs + kBlock - 1) / kBlock;
-    Real* gradients = inputs + kPoints * t.x_point;
-    Index places[Tiling::kMostRun];
-    for (Index p = 0; p < count; ++p) {
-      Index offsets[4][4];
-      t.locate_outputs(t.number(first + p), offsets);
-      places[p] = p * t.width(blocks);
-      t.to_points<GradientTransform>(dy + strip.block * dy_plane, dy_plane, blocks, offsets, gradients + places[p],
-                                     t.y_point);
-      // Point (1, 1) is the sum of the tile, and the last point reaches the last tap unchanged: so comes the bias.
-      for (Index at = 0; at < blocks * kBlock; at += kBlock) {
-        Real* bias = own + (kPoints - 1) * size + strip.bias + at;
-        store(bias, load<Pack>(bias) + load<Pack>(gradients + 7 * t.y_point + places[p] + at));
+  // The sums[point][tile] of one strip, over one chunk.
+  void add(const Winograd& w, Index first, Index y, Index count, Real* scratch, Lookahead& ahead) const {
+    const Index stop = smaller(first + w.chunk, w.x_channels), vectors = w.vectors_from(y);
+    const Real* const weights = transformed ? transformed + y / w.strip * w.chunk_size : scratch + w.w_start;
+    for (Index x = first; !transformed && x < stop; x += kLanes)
+      w.transform_filters(weight, x, y, scratch + w.filters_start, scratch + w.w_start);
+    const Stretch *begin = stretches + first / kLanes * w.terms, *end = stretches + ((stop - 1) / kLanes + 1) * w.terms;
+    const Panels& panels = panels_for(vectors);
+    const Index pieces = (count + panels.tiles - 1) / panels.tiles, rows = (count + pieces - 1) / pieces;
+    ahead.spread_over(w.scheme().points.area() * pieces);
+    for (int point = 0; point < w.scheme().points.area(); ++point) {
+      const Real* const inputs = scratch + w.x_start + point * w.x_point;
+      Real* const sums = scratch + w.y_start + point * w.y_point;
+      for (Index t = 0; t < count; t += rows) {
+        ahead.advance();
+        panels.by_tile[smaller(rows, count - t) - 1](inputs + t * kLanes, begin, end, weights + point * w.w_point,
+                                                     sums + t * vectors * kLanes, first > 0);
       }
     }
-    for (int point = 0; point < kPoints; ++point) {
-      correlate(tiles, inputs + point * t.x_point, gradients + point * t.y_point, kBlock, {starts, places, count},
-                taps + strip.first_tap, strip.last_tap - strip.first_tap, own + point * size + strip.weights);
+  }
+
+  void finish_tile(const Winograd& w, Square square, Index y, const Real* sums) const {
+    if (!square.inside) return;
+    Index pixels[kMost], some_places[kMost], count = w.scheme().outputs.area();
+    const Index* places = whole.places;
+    if (square.inside == w.scheme().outputs.all()) {
+      for (Index i = 0; i < count; ++i) pixels[i] = square.corner + whole.pixels[i];
+    } else {
+      for (Index i = 0; i < count; ++i) some_places[i] = (kMost - 1) * kLanes;  // a spare one
+      count = 0, places = some_places;
+      w.y_grid.visit(square, w.scheme().outputs,
+                     [&](int bit, Index at) { some_places[bit] = count * kLanes, pixels[count++] = at; });
+    }
+    const Index stop = smaller(y + w.strip, w.y_channels);
+    for (; y < stop; y += kLanes, sums += kLanes) {
+      alignas(64) Real results[kMost * kLanes];
+      w.scheme().results(sums, w.y_point, results, places);
+      for (Index first = y; first < smaller(stop, y + kLanes); first += kBlock)
+        finish(first_block + first / kBlock, results + first - y, kLanes, stop - first, pixels, count);
+    }
+  }
+};
+
+// The weight gradient. An item sums a share of the runs, for one part of the inputs and one of the outputs.
+struct WinogradCorrelate : Kernel {
+  using Kernel::Kernel;
+  struct Share {
+    Output weight, bias;  // either may lead nowhere
+  };
+  const Winograd* winograd = arg("winograd");
+  const Real *x = arg("x"), *dy = arg("dy");
+  const Share* shares = arg("shares");
+  Index share_count = arg("share_count");
+  bool keeps_sums =
+      arg("keeps_sums");  // false if a share is one run: then one piece serves each group and strip in turn
+
+  void run_on(int thread, Index item) const override {
+    const Winograd& w = *winograd;
+    const Index x_part = w.x_part, y_part = w.y_part, piece_size = keeps_sums ? w.chunk_size : 0;
+    const Index x_parts = (w.x_channels + x_part - 1) / x_part, y_parts = (w.y_channels + y_part - 1) / y_part;
+    const Index share = item / (x_parts * y_parts), first_x = item % x_parts * x_part;
+    const Index first_y = item / x_parts % y_parts * y_part, stop_y = smaller(first_y + y_part, w.y_channels);
+    const Index stop_x = smaller(first_x + x_part, w.x_channels);
+    const Index first = w.runs() * share / share_count, stop = w.runs() * (share + 1) / share_count;
+    Real *const scratch = w.scratch + thread * w.scratch_size, *const biases = scratch + w.bias_start - first_y;
+    for (Index y = first_y; y < stop_y; y += kLanes) store(biases + y, Wide{});
+    for (Index number = first; number == first || number < stop; ++number) {  // with no run, it writes zeros
+      const Stretch tiles = {0, number < stop ? w.tiles_in(number) : 0};
+      if (tiles.depth) w.transform_inputs(x, number, first_x, stop_x, scratch + w.x_start);
+      Real* piece = scratch + w.w_start;
+      for (Index y = first_y; y < stop_y; y += w.strip) {
+        transform_gradients(w, number, tiles.depth, y, scratch + w.y_start, biases);
+        for (Index x = first_x; shares->weight.to && x < stop_x; x += kLanes, piece += piece_size) {
+          Lookahead ahead;
+          const bool last = y + w.strip >= stop_y;
+          if (number + 1 >= stop) w.expect_filters(ahead, shares[share].weight.to, x, y);
+          if (x == first_x) w.expect_outputs(ahead, dy, number + last, last ? first_y : y + w.strip);
+          if (last && number + 1 < stop) w.expect_inputs(ahead, this->x, number + 1, x, smaller(x + kLanes, stop_x));
+          add(w, scratch + w.x_start + (x - first_x) * w.span, scratch + w.y_start, tiles, x, y, piece, number > first,
+              ahead);
+          if (number + 1 >= stop) deliver(w, piece, x, y, scratch + w.filters_start, shares[share].weight);
+        }
+      }
+    }
+    for (Index y = first_y; shares->bias.to && !first_x && y < stop_y; ++y) shares[share].bias.put(y, biases[y]);
+  }
+
+  // to[point][tile] for one strip.
+  void transform_gradients(const Winograd& w, Index number, Index count, Index y, Real* to, Real* biases) const {
+    const Index width = w.vectors_from(y) * kLanes;
+    for (const Index stop = y + width; y < stop; y += kLanes, to += kLanes) {
+      w.y_grid.to_points(w.scheme().gradients, w.scheme().outputs, dy + y / kBlock * w.y_grid.plane, w.y_channels - y,
+                         w.tiles + number * w.span, &Tile::y, count, to, width, w.y_point);
+      Wide sum = {};
+      for (Index t = 0; t < count; ++t) sum += load<Wide>(to + w.scheme().sum_point * w.y_point + t * width);
+      store(biases + y, load<Wide>(biases + y) + sum);
+    }
+  }
+
+  // piece[point][term][channel] for one group and one strip.
+  static void add(const Winograd& w, const Real* inputs, const Real* gradients, const Stretch& tiles, Index x, Index y,
+                  Real* piece, bool adds, Lookahead& ahead) {
+    const Index depth = smaller<Index>(kLanes, w.x_channels - x), width = w.vectors_from(y) * kLanes;
+    const Panels& panels = panels_for(width / kLanes);
+    ahead.spread_over(w.scheme().points.area() * w.terms * ((depth - 1) / panels.channels + 1));
+    for (int point = 0; point < w.scheme().points.area(); ++point) {
+      for (Index term = 0; term < w.terms; ++term) {
+        for (Index k = 0; k < depth; k += panels.channels) {
+          ahead.advance();
+          panels.by_channel(inputs + point * w.x_point + w.shifts[term] + k, &tiles, &tiles + 1,
+                            gradients + point * w.y_point, piece + point * w.w_point + (term * kLanes + k) * width,
+                            adds);
+        }
+      }
+    }
+  }
+
+  static void deliver(const Winograd& w, const Real* piece, Index x, Index y, Real* filters, const Output& weight) {
+    const Index depth = smaller<Index>(kLanes, w.x_channels - x), vectors = w.vectors_from(y);
+    for (Index v = 0; v < vectors; ++v) {
+      for (Index k = depth - 1; k >= 0; --k) {  // backwards, since taps that the kernel lacks land on the filter before
+        for (Index term = 0; term < w.terms; ++term) {
+          w.scheme().filter_gradients(piece + ((term * kLanes + k) * vectors + v) * kLanes, w.w_point,
+                                      filters + (1 + k * w.taps) * kLanes, w.places + term * w.scheme().taps.area());
+        }
+      }
+      w.visit_filters(x, y + v * kLanes, [&](Index start, Index rows, Index count, Index first) {
+        registers_to_rows(filters + (1 + first) * kLanes, w.y_step, rows, count, weight.to + start, weight.alpha,
+                          weight.beta);
+      });
     }
   }
 };

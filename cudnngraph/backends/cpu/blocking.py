@@ -1,0 +1,185 @@
+"""How one branch's Winograd pass is cut up to fit the caches and the threads, and about what it then costs."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from ...core.lazy import cached_property
+from .machine import CACHE_LINE, Machine, count_items
+from .taps import SparseSum
+from .tiling import Runs, Scheme, Tiling, runs_of
+
+RUN_BYTES = 512 * 1024  # of a run's transformed tiles, so that they stay in a small L2 cache
+CHUNK_BYTES = 160 * 1024  # of weights that are transformed just before their use
+SUM_BYTES = 2400 * 1024  # of the transformed gradient that one item adds to
+LEAST_RUN, MOST_RUN = 24, 96  # tiles
+WIDE_RUN = 72  # the least, where each run has to fetch the weights from beyond the L2 cache
+FEW_TILES = 256  # up to these, transforming the weights for each run costs less than storing them
+TILE_BYTES = 32  # of the C++ struct
+
+# Beside one multiplication of registers: transforming one to or from a point, and fetching one from a far cache.
+TRANSFORM_COST, FETCH_COST = 8, 4
+
+
+@dataclass(frozen=True)
+class Blocking:
+    problem: SparseSum
+    scheme: Scheme
+    for_weights: bool
+    machine: Machine
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        problem, window = self.problem, self.problem.group.branches[0].window.lifted(3)
+        first_offset = tuple(problem.taps[:, 3:].min(axis=0).tolist())
+        return Tiling(self.scheme, problem.batch, *problem.sizes, window.kernel, window.dilation, first_offset)
+
+    @cached_property
+    def points(self) -> int:
+        return math.prod(self.scheme.points)
+
+    @cached_property
+    def terms(self) -> int:
+        return math.prod(self.tiling.terms)
+
+    @cached_property
+    def tiles(self) -> int:
+        return math.prod(self.tiling.counts)
+
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        """The channels of x and of y, in whole registers."""
+        return tuple(_rounded(count, self.machine.lanes) for count in self.problem.channels)
+
+    @cached_property
+    def strip(self) -> int:
+        """Output channels of one matrix product."""
+        most = max(shape.vectors for shape in self.machine.tile_shapes)
+        most = most if self.stores_weights else min(most, 3 if self.for_weights else 2)
+        return _evenly(self.widths[1], most * self.machine.lanes, self.machine.lanes)
+
+    @cached_property
+    def stores_weights(self) -> bool:
+        """Whether they are transformed once, into the workspace."""
+        return not self.for_weights and (self.tiles > FEW_TILES or not self._is_wide)
+
+    @cached_property
+    def in_place(self) -> bool:
+        """Whether each point's sums take the place of the inputs of the point before."""
+        return self.stores_weights and self.strip == self.widths[1]
+
+    @cached_property
+    def chunk(self) -> int:
+        """Input channels whose weights lie together."""
+        lanes = self.machine.lanes
+        if self.for_weights or self.stores_weights:
+            return lanes if self.for_weights else self.widths[0]
+        return _evenly(self.widths[0], CHUNK_BYTES // self._bytes(self.terms * self.strip), lanes)
+
+    @cached_property
+    def parts(self) -> tuple[int, int]:
+        """The channels of x and of y that one item takes."""
+        x, y = self.widths
+        if self.for_weights:
+            x = _evenly(x, math.isqrt(SUM_BYTES // self._bytes(self.terms)), self.machine.lanes)
+            y = _evenly(y, SUM_BYTES // self._bytes(self.terms * x), self.strip)
+        elif not self.stores_weights:
+            y = _evenly(y, count_items(y, self.machine.threads), self.strip)
+        return x, y
+
+    @cached_property
+    def part_count(self) -> int:
+        return math.prod(map(count_items, self.widths, self.parts))
+
+    @cached_property
+    def runs(self) -> Runs:
+        fitting = RUN_BYTES // self._bytes(self.parts[0] + self.strip)
+        most = min(max(fitting, WIDE_RUN if self._is_wide else LEAST_RUN), MOST_RUN)
+        return runs_of(self.tiling, most, self._sharers)
+
+    @property
+    def shares(self) -> int:
+        """Of a weight gradient: how many sums the runs are divided among."""
+        return min(self._sharers, self.runs.count)
+
+    @cached_property
+    def cost(self) -> float:
+        """In multiplications of registers."""
+        runs, (x, y) = self.runs, (width // self.machine.lanes for width in self.widths)
+        x_parts, y_parts = map(count_items, self.widths, self.parts)
+        weights = self.problem.channels[0] * self.terms * y
+        transforms = runs.count * (runs.span * x * y_parts + runs.length * y * x_parts)
+        transforms += weights * (self.shares if self.for_weights else 1 if self.stores_weights else runs.count)
+        products = runs.count * weights * (runs.length + FETCH_COST * self._is_wide)
+        return self.points * (products + TRANSFORM_COST * transforms)
+
+    # Memory, in elements
+
+    @cached_property
+    def point_steps(self) -> tuple[int, ...]:
+        """Of inputs, outputs and weights: an odd number of cache lines, so that points fall into different sets."""
+        line = CACHE_LINE // self.machine.dtype.itemsize
+        sizes = self.runs.span * self.parts[0], self.runs.length * self.strip, self.terms * self.chunk * self.strip
+        sizes = (max(sizes[:2]), max(sizes[:2]), sizes[2]) if self.in_place else sizes
+        return tuple((count_items(size, line) | 1) * line for size in sizes)
+
+    @property
+    def chunk_size(self) -> int:
+        return self.points * self.point_steps[2]
+
+    @property
+    def keeps_sums(self) -> bool:
+        """From run to run of a weight gradient."""
+        return self.for_weights and self.runs.count > self.shares
+
+    @cached_property
+    def scratch(self) -> tuple[int, ...]:
+        """Where a thread's outputs, inputs, dense filters, transformed weights and biases start, and where they end."""
+        lanes, (x, y) = self.machine.lanes, self.parts
+        chunks = x // lanes * count_items(y, self.strip) if self.keeps_sums else not self.stores_weights
+        filters = (lanes * (len(self.problem.taps) + 1) + 1) * lanes
+        outputs = (1 if self.in_place else self.points) * self.point_steps[1]
+        sizes = outputs, self.points * self.point_steps[0], filters, chunks * self.chunk_size, y
+        return 0, *itertools.accumulate(_rounded(size, self.machine.lanes) for size in sizes)
+
+    @property
+    def shared_size(self) -> int:
+        """Of the transformed weights; or of each share's weight and bias gradient, if there are several."""
+        if self.for_weights:
+            return self.shares * self.share_size if self.shares > 1 else 0
+        return self.stores_weights * count_items(self.widths[1], self.strip) * self.chunk_size
+
+    @property
+    def share_size(self) -> int:
+        return _rounded((self.problem.channels[0] * len(self.problem.taps) + 1) * self.problem.channels[1], CACHE_LINE)
+
+    @property
+    def list_start(self) -> int:
+        """In bytes. The workspace holds what is shared, each thread's scratch, then a region's list of tiles."""
+        return (self.shared_size + self.machine.threads * self.scratch[-1]) * self.machine.dtype.itemsize
+
+    def workspace_bytes(self, masked: bool) -> int:
+        return self.list_start + masked * (1 + self.tiles) * TILE_BYTES
+
+    @property
+    def _sharers(self) -> int:
+        """Among how many the runs must be shared, so that the items come out even among the threads."""
+        threads = self.machine.threads
+        return threads // math.gcd(threads, self.part_count) if self.part_count < 4 * threads else 1
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        return self._bytes(self.terms * math.prod(self.widths)) > 2 * RUN_BYTES
+
+    def _bytes(self, count: int) -> int:
+        """Of that many elements at each point."""
+        return count * self.points * self.machine.dtype.itemsize
+
+
+def _rounded(count: int, unit: int) -> int:
+    return count_items(count, unit) * unit
+
+
+def _evenly(count: int, most: int, unit: int) -> int:
+    """The size, in whole units, of as few equal parts as keep to about `most`."""
+    return _rounded(count_items(count, count_items(count, max(unit, most // unit * unit))), unit)
