@@ -1,5 +1,7 @@
 """Build, autotune and train convolutional encoder/decoders on cuDNN, or on SIMD kernels where there is no GPU."""
 
+import typing
+
 from .backends.registry import devices
 from .builder import Builder, Layer, Value
 from .builder.filters import draw_feature_maps, draw_filters, rescale_filters, swap_rgb
@@ -41,6 +43,22 @@ from .runtime.tensor import Tensor
 from .runtime.weights import Parameter
 from .training.callbacks import Checkpoint, EarlyStopping
 from .training.log import CsvLog
+
+if typing.TYPE_CHECKING:
+    from .tasks.python import Run, train
+else:
+
+    def __getattr__(name: str) -> object:
+        """The tasks are imported when they are first used, so that other programs start sooner."""
+        if name not in ("Run", "train"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .tasks import python
+
+        return getattr(python, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "L1",
@@ -88,6 +106,7 @@ __all__ = [
     "Parameter",
     "PoolingMode",
     "RMSProp",
+    "Run",
     "ShapeError",
     "StateError",
     "StepDecay",
@@ -110,5 +129,6 @@ __all__ = [
     "read_stack",
     "rescale_filters",
     "swap_rgb",
+    "train",
     "write_image",
 ]

@@ -1,21 +1,12 @@
 """Train a ready-made network on a folder of images."""
 
 import argparse
-import warnings
-from functools import partial
 from pathlib import Path
 
-from ..core.wording import printable
-from ..data.collection import Collection
 from ..tasks import restore
-from ..tasks.budget import DEFAULT_MINUTES, Budget
-from ..tasks.classify import Classify
-from ..tasks.job import Job
-from ..tasks.options import LEVELS, Options
-from ..tasks.run import train
-from ..tasks.segment import Segment
-from ..tasks.starting import Request
-from ..training.ranks import ALONE, world
+from ..tasks.asking import TASKS, Asked
+from ..tasks.budget import DEFAULT_MINUTES
+from ..tasks.options import LEVELS
 from . import arguments
 
 IMAGES = "a folder of PNG, JPEG, TIFF or NIfTI images"
@@ -40,27 +31,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_task(tasks, "autoencode", "Rebuild images from a small code.", "IMAGES", IMAGES)
     _add_task(tasks, "classify", "Give every image a class.", "DATA", "a folder with one for each class, or IDX files")
     about_levels = "scale each image by its own levels (the default for segment), or all by the training set's"
-    for task in tasks.choices.values():
+    about_start = "start from this run folder, model file or ONNX file"
+    for name, task in tasks.choices.items():
         arguments.add_axes(task)
         task.add_argument("--upright", action="store_true", help="never flip or turn, for classes that differ by side")
         task.add_argument("--levels", choices=LEVELS, help=about_levels)
+        task.add_argument("--from", dest="from_", metavar="MODEL", type=Path, help=about_start)
+        task.add_argument("--validation", metavar="IMAGES", type=Path, help="validate on these (default: 5%% of all)")
+        if "targets" in TASKS[name]:
+            task.add_argument("--validation-targets", metavar="FOLDER", type=Path, help="theirs (default: --targets)")
 
 
 def run(options: argparse.Namespace) -> None:
-    ranks = world() if options.distributed else ALONE
-    first = ranks.rank == 0
-    if not first:
-        warnings.simplefilter("ignore")
-    amounts = {unit: getattr(options, unit) for unit in ("minutes", "steps", "epochs")}
-    budget = next((Budget(unit, amount) for unit, amount in amounts.items() if amount), None)  # type: ignore[arg-type]
-    how = Options(options.axes, getattr(options, "ignore", None), options.upright, options.levels)
-    request = Request(options.out, options.device, budget, options.batch, options.seed, options.resume, how)
-    with ranks.failing_together():
-        train(partial(_job, options, first), request, ranks, _say if first else lambda line: None)
-
-
-def _say(line: str) -> None:
-    print(printable(line), flush=True)
+    Asked(**{name: value for name, value in vars(options).items() if name not in ("command", "failures")}).train()
 
 
 def _add_task(
@@ -81,19 +64,3 @@ def _add_task(
     parser.add_argument("--distributed", action="store_true", help="train in all the processes that mpiexec started")
     arguments.add_device(parser)
     return parser
-
-
-def _job(options: argparse.Namespace, show: bool, how: Options) -> Job:
-    if options.task == "segment":
-        return Segment(options.images, options.targets, how, show)
-    if options.task == "classify":
-        return Classify(options.images, how, show)
-    files = restore.images_in(options.images, getattr(options, "targets", None), "train", how.axes, how.reader())
-    images = Collection(*files, show)
-    if options.task == "autoencode":
-        return restore.Autoencode(images, how)
-    if options.targets:
-        return restore.DenoisePairs(images, how)
-    if options.self_supervised:
-        return restore.DenoiseBlind(images, how)
-    return restore.DenoiseGaussian(images, how, options.sigma or restore.DEFAULT_SIGMA)

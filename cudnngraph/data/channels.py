@@ -36,12 +36,12 @@ class Channels(NamedTuple):
 
 
 def with_channels(image: Array, wanted: int) -> Array:
-    """`image` is floats, (channels, height, width), that `require_convertible` allows. Missing alpha is opaque."""
+    """`image` is floats, (channels, *space), that `require_convertible` allows. Missing alpha is opaque."""
     if len(image) == wanted:
         return image
     colours, alpha = np.split(image, [Channels(len(image)).colours])
     if len(colours) > Channels(wanted).colours:
-        colours = np.einsum("c,chw->hw", LUMA, colours)[None]
+        colours = np.einsum("c,c...->...", LUMA, colours)[None]
     colours = np.broadcast_to(colours, (Channels(wanted).colours, *image.shape[1:]))
     if wanted == len(colours):
         return colours.copy()

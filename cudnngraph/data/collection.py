@@ -31,6 +31,7 @@ class Source(NamedTuple):
     partner: Path | None = None  # its clean version, mask or labels
     more_channels: tuple[Path, ...] = ()  # where each has a file of its own
     pages: range | None = None  # of a stack too large to be read at once
+    held: bool = False  # the user gave it for validation
 
 
 class Pixels(NamedTuple):

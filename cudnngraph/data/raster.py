@@ -84,6 +84,14 @@ class Raster:
         details = {key: value for key, value in self.details.items() if key != "channels"}
         return replace(self, axes=axes, shape=shape, details=details, stains=False, nodata=None, **changes)
 
+    def with_stains(self, count: int, dtype: np.dtype[Any]) -> Self:
+        """Likewise, of a result with so many measurements for each pixel."""
+        grey = self.with_channels(1, dtype=dtype, palette=None)
+        at = 0 if self.form == "nifti" else min(map(grey.axes.index, "YX"))
+        axes, shape = f"{grey.axes[:at]}C{grey.axes[at:]}", (*grey.shape[:at], count, *grey.shape[at:])
+        form = "shaped" if self.form == "plain" else self.form  # a plain TIFF could not name the axis
+        return replace(grey, axes=axes, shape=shape, stains=True, form=form, assumed=False)
+
     def in_stored_order(self, pages: Iterable[Array]) -> Array:
         """The way back from `pages`."""
         whole = np.stack(list(pages)).reshape([self.shape[axis] for axis in self._order])

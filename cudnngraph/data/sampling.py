@@ -125,9 +125,3 @@ class Sampler:
         windows = window_of_file[self._sources]
         members = np.argsort(windows, kind="stable")
         return np.split(members, np.flatnonzero(np.diff(windows[members])) + 1)
-
-
-def at_least(image: Array, side: int) -> Array:
-    """Mirrored below and to the right, where it is smaller than that."""
-    lacking = [(0, max(side - size, 0)) for size in image.shape[-2:]]
-    return np.pad(image, [(0, 0)] * (image.ndim - 2) + lacking, "symmetric") if min(image.shape[-2:]) < side else image

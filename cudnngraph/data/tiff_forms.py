@@ -127,6 +127,13 @@ def write(path: Path, raster: Raster, pages: Iterable[Array]) -> None:
             raster.store(file, parts, raster.dtype.newbyteorder("<"), pages)
 
 
+def as_ome(raster: Raster) -> Raster:
+    """In OME's form, with the size of a pixel and nothing else of what its file said."""
+    scale = {f"PhysicalSize{axis}": size for axis, size in raster.scale.items() if raster.unit}
+    unit = "µm" if re.fullmatch(MICRONS, raster.unit) else "m" if raster.unit == "meter" else raster.unit
+    return replace(raster, form="ome", details={"metadata": scale | {f"{key}Unit": unit for key in scale}})
+
+
 def _in_writable_order(raster: Raster) -> Raster:
     """ImageJ knows one order of axes and no others, and all forms want the samples of a pixel next to its plane."""
     sizes = list(zip(raster.axes, raster.shape, strict=True))
@@ -137,10 +144,7 @@ def _in_writable_order(raster: Raster) -> Raster:
         sizes = [("C" if axis == "S" and raster.stains else axis, size) for axis, size in sizes]
         sizes.sort(key=lambda pair: ROLES.get(pair[0], 0) + 3 * (pair[0] == "S"))
         if (at := raster.axes.find)("T") > at("Z") >= 0:  # the pages come in that order, which only OME can say
-            scale = {f"PhysicalSize{axis}": size for axis, size in raster.scale.items()}
-            unit = "µm" if re.fullmatch(MICRONS, raster.unit) else raster.unit
-            units = {f"{key}Unit": unit for key in scale}
-            raster = replace(raster, form="ome", details={"metadata": scale | units})
+            raster = as_ome(raster)
     elif raster.form == "ome" and not re.search("S?YXS?$", raster.axes):
         sizes.sort(key=lambda pair: ROLES.get(pair[0], 0))
     return replace(raster, axes="".join(axis for axis, _ in sizes), shape=tuple(size for _, size in sizes))

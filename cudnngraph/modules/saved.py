@@ -48,13 +48,13 @@ def plan_for_target(path: Path, name: str, limit: int | None) -> target.TargetPl
     return target.plan(name, lowering, model.input_gradients, optimizer, limit)
 
 
-def read(path: Path) -> ModelRecord:
+def read(path: Path, for_training: bool = False) -> ModelRecord:
     """The model in a run folder, a model file or an ONNX file."""
     if path.suffix.lower() == ".onnx":
         import_extra("onnx", "onnx", "Loading ONNX")
         from ..formats.onnx import reader
 
-        return reader.read(as_path(path))
+        return reader.read(as_path(path), for_training)
     model = checkpoint.read(checkpoint.model_path(path), custom=None)
     warn_if_untrained(path, model)
     return model

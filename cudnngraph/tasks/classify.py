@@ -12,10 +12,10 @@ import numpy as np
 
 from ..builder import Builder
 from ..core.checks import Dims
-from ..core.errors import Error, FormatError
+from ..core.errors import FormatError
 from ..core.wording import show_dims, show_names
 from ..data.ahead import map_ahead
-from ..data.collection import READERS, Collection, Contents, Pixels, Source
+from ..data.collection import READERS, Contents, Pixels, Source
 from ..data.crops import Crops
 from ..data.idx import read_idx
 from ..data.images import to_present
@@ -24,15 +24,13 @@ from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
 from . import networks, sources
-from .job import Job, Panels, Recipe
+from .job import Job, Recipe
 from .options import Options
-from .pictures import viewable
 from .reading import Reader
 
 LONGEST_SIDE = 64  # larger images are shrunk to this
 MEASURED_FILES = 64  # for the usual size
 SHIFT = 1 / 14  # the most that a training image is moved, as a share of its side
-SHOWN_ROWS, SHOWN_COLUMNS = 4, 6
 SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
@@ -61,9 +59,7 @@ class Labelled:
         )
         return tuple(max(1, round(size * min(1, LONGEST_SIDE / usual.max()))) for size in usual)
 
-    def collection(
-        self, classes: Sequence[str], size: Dims, show: bool = True, failures: list[Error] | None = None
-    ) -> Collection:
+    def files(self, classes: Sequence[str], size: Dims) -> sources.Files:
         """With images of that size, and labels that count through `classes`."""
         if unknown := [name for name in self.classes if name not in classes]:
             raise FormatError(f'{self._folder} has the class "{unknown[0]}". The model knows: {show_names(classes)}.')
@@ -76,7 +72,7 @@ class Labelled:
                 raise FormatError(f"{source.path} has {len(images)} images, but {source.partner} {len(labels)} labels.")
             return Contents(resized(pixels, size), labels=labels)
 
-        return Collection(self.sources, read, show, failures)
+        return self.sources, read
 
     def classes_in(self, source: Source, pages: int) -> list[str]:
         return list(map(str, self._idx_labels().tolist())) if self._idx else [self._class_of(source)] * pages
@@ -117,12 +113,17 @@ class Classify(Job):
         Recipe(2, 5_000, (32, 64, 128), (1, 2, 2), rate=3e-3, batch=64, l2=2e-5),
     )
 
-    def __init__(self, folder: Path, options: Options, show: bool) -> None:
-        data = Labelled(folder, "train", options.axes, options.reader())
+    def __init__(self, parts: Sequence[sources.Part], options: Options, show: bool) -> None:
+        reader, folder = options.reader(), parts[0].images
+        data, *held = (Labelled(part.images, part.idx_part, options.axes, reader) for part in parts)
         if len(data.classes) < 2:
             raise FormatError(f'{folder} has only the class "{data.classes[0]}". Give the folder that holds them all.')
-        self._classes, self._size = data.classes, data.usual_size()
-        super().__init__(data.collection(self._classes, self._size, show), options)
+        self._classes, self._size = (
+            data.classes,
+            options.given.input_dims[0][2:] if options.given else data.usual_size(),
+        )
+        files = [each.files(self._classes, self._size) for each in (data, *held)]
+        super().__init__(sources.collected(files, show), options)
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"classes": self._classes}
@@ -152,19 +153,14 @@ class Classify(Job):
         return super().validation_tickets(sampler, size)
 
     def tally(self, batch: Batch, y: Array) -> Array:
-        return np.array([np.sum(y.argmax(axis=1) == batch.target[0]), len(y)])
+        """(2, classes): the images that are right, and all."""
+        labels = np.asarray(batch.target[0])
+        return np.array([np.bincount(labels, each, len(self._classes)) for each in (y.argmax(axis=1) == labels, None)])
 
-    def score(self, tally: Array) -> float:
-        return float(tally[0] / tally[1])
-
-    def panels(self, network: Network, sampler: Sampler) -> Panels:
-        tickets = sampler.spread(SHOWN_ROWS * SHOWN_COLUMNS)
-        crops, cells = self.crops(tickets, self._size, False), []
-        batch, x = crops.on_host(self.pages), dataclasses.replace(crops, x=self._pixels).on_host(self.pages).x[0]
-        for image, guess, label in zip(x, network.predict(batch.x[0]).argmax(1), batch.target[0], strict=True):
-            caption = self._classes[guess] + ("" if guess == label else f"\n(wrong: it is {self._classes[label]})")
-            cells.append((caption, viewable(image, self.levels)))
-        return [cells[start : start + SHOWN_COLUMNS] for start in range(0, len(cells), SHOWN_COLUMNS)]
+    def scores(self, tally: Array) -> dict[str, float]:
+        each = zip(self._classes, *tally.tolist(), strict=True)
+        shares = {f"{self.metric}_{name}": right / count if count else math.nan for name, right, count in each}
+        return {self.metric: float(tally[0].sum() / tally[1].sum())} | shares
 
     @cached_property
     def _classes_of_images(self) -> list[Array]:

@@ -142,7 +142,7 @@ def _classifying(model: Classifier, folder: Path, axes: str | None, failures: li
             guesses = model.probabilities(pixels._replace(pages=pixels.pages[part])).argmax(axis=1)
             np.add.at(counts, (labels[part], guesses), 1)
 
-    collection = data.collection(model.classes, model.size, failures=failures)
+    collection = Collection(*data.files(model.classes, model.size), failures=failures)
     _for_each_file(model, _convert(model, collection), score, failures)
     met = [
         (name, row[label] / row.sum())

@@ -34,8 +34,6 @@ from .budget import Budget
 from .options import Options, channels_of
 from .reading import note_converted, orientation_in
 
-Panels = list[list[tuple[str, Array]]]  # rows of captioned pictures: (1 or 3, height, width), from 0 to 1
-
 MEASURED_IMAGES = 256  # for what is usual in an image's levels
 REMEMBERED_PAGES = 2**16
 PLACES = 128  # of a page, around which crops are taken where most of it is of no use
@@ -71,12 +69,12 @@ class Job(ABC):
     usual_levels: ClassVar[str] = "fixed"
 
     def __init__(self, collection: Collection, options: Options) -> None:
-        self.collection, self.options, earlier = collection, options, options.earlier
+        self.collection, self.options, given = collection, options, options.given
         surveys, self._units = collection.surveys, None
         if self._levels_mode == "fixed" and not options.of_first_release:
             self._units = collection.usual_units()
             note_converted(collection.convert(self._units))
-        self.channels = channels_of(earlier) if earlier else Channels.common([each.channels for each in surveys])
+        self.channels = channels_of(given) if given else Channels.common([each.channels for each in surveys])
         for source, survey in zip(collection.sources, surveys, strict=True):
             with blaming(str(source.path)):
                 survey.channels.require_convertible(self.channels)
@@ -87,14 +85,17 @@ class Job(ABC):
         self._places = functools.lru_cache(REMEMBERED_PAGES)(self._find_places)
         gaps = any(each.levels.gaps or each.target_levels.gaps for each in surveys)
         self._gaps = gaps and not options.of_first_release
-        self._filled = False  # some images are mostly a flat patch
-        self.levelling = without_levelling(earlier.graph)[1] if earlier else self._new_levelling()
+        self._filled = bool(given and (given.task or {}).get("filled"))  # some images are mostly a flat patch
+        self.levelling = without_levelling(given.graph)[1] if given else None
+        if not (self.levelling or options.earlier):
+            self.levelling = self._new_levelling()
         self._warn_of_odd_files()
 
     def facts(self) -> dict[str, Any]:
         """What the model file must tell `predict` and `evaluate`."""
-        given = {"axes": self.options.axes, "upright": self.options.upright, "units": self._units}
+        given: dict[str, Any] = {"axes": self.options.axes, "upright": self.options.upright, "units": self._units}
         given |= {"orientation": orientation_in(self.collection.sources), "filled": self._filled}
+        given |= {"adopted": self.options.adopted, "validation": sum(each.held for each in self.collection.sources)}
         facts = {"range": self.levels.full_range, "levels": self._levels_mode, "stains": self.channels.stains}
         return facts | {name: value for name, value in given.items() if value}
 
@@ -114,10 +115,8 @@ class Job(ABC):
         """Counts that add up over batches."""
 
     @abstractmethod
-    def score(self, tally: Array) -> float: ...
-
-    @abstractmethod
-    def panels(self, network: Network, sampler: Sampler) -> Panels: ...
+    def scores(self, tally: Array) -> dict[str, float]:
+        """Columns of the log: the `metric`, and then any for each class."""
 
     def planes(self, image: int, window: Window) -> Array:
         """All that crops are cut from, in a part of an image: float32, (planes, *space). The pixels come first."""
@@ -150,7 +149,7 @@ class Job(ABC):
         crops = np.maximum(1, np.rint(collection.sizes.prod(axis=1) / np.prod(size))).astype(int)
         training, validation = (
             Sampler(collection, images, crops[collection.images[images, 0]], seed) if len(images) else None
-            for images in split(self._classes_of_images, seed, cover=not self.options.of_first_release)
+            for images in self._split(seed)
         )
         assert training
         return training, validation
@@ -177,6 +176,17 @@ class Job(ABC):
         surveys = self.collection.surveys
         kinds = [np.zeros(int(not np.isnan(each.target_levels.mean).all()), int) for each in surveys]
         return [kinds[source] for source in self.collection.images[:, 0]]
+
+    def _split(self, seed: int) -> tuple[Array, Array]:
+        classes, sources = self._classes_of_images, self.collection.sources
+        held = np.array([source.held for source in sources])[self.collection.images[:, 0]]
+        if not held.any():
+            return split(classes, seed, cover=not self.options.of_first_release)
+        usable = np.array([len(each) > 0 for each in classes])
+        for side, purpose in ((~held, "train"), (held, "validate")):
+            if not (usable & side).any():
+                raise FormatError(f"{sources[-side[-1].item()].path} and its like hold no pixel to {purpose} on.")
+        return np.flatnonzero(usable & ~held), np.flatnonzero(usable & held)
 
     def _warn_of_unvalidated(self, names: Sequence[str], found: Sequence[Array]) -> None:
         if lacking := [names[index] for index in np.setdiff1d(np.arange(len(names)), np.concatenate(found))]:
@@ -253,8 +263,9 @@ class Job(ABC):
         ]
         nodata = statistics.mode([float(mark) for mark in marks if np.isfinite(mark)] or [None])
         fixed = Levelling(centre=tuple(self.levels.mean), spread=tuple(self.levels.spread), nodata=nodata)
-        if self._levels_mode == "fixed":
-            return fixed
+        if self._levels_mode == "fixed":  # a model of --from scales its input itself
+            same = {"centre": (0,) * self.channels.number, "spread": (1,) * self.channels.number}
+            return dataclasses.replace(fixed, **same) if self.options.start else fixed  # type: ignore[arg-type]
         images, extents = self.collection.images, []
         for image in images[:: -(-len(images) // MEASURED_IMAGES)]:
             extents.append(Extent.of(without_fill(runs := self._runs(*image))))
@@ -266,6 +277,10 @@ class Job(ABC):
         ranges = {source.path: survey.levels.full_range for source, survey in files}
         if self._levels_mode == "fixed":
             warn_of_strays(ranges)
+            learned = (self.options.start.task or {}).get("range") if self.options.start else None
+            if isinstance(learned, float) and not self.levels.spans_about(learned):
+                ratio = self.levels.full_range / learned
+                warnings.warn(f"the images span {ratio:.3g} times the range that the model learned.", stacklevel=1)
         unlike = ((source, survey.channels) for source, survey in files if survey.shape[1] != self.channels.number)
         if cut := [source.path.name for source, channels in unlike if channels.colours < channels.number]:
             warnings.warn(f"alpha is left out, since not all images have it: {show_names(cut, 5)}", stacklevel=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..core import checks
-from ..core.errors import ArgumentError
+from ..core.errors import ArgumentError, UnsupportedError
 from ..data.channels import Channels
 from ..formats.model import ModelRecord
 from .reading import Reader
@@ -23,9 +23,11 @@ class Options:
     upright: bool = False
     levels: str | None = None
     earlier: ModelRecord | None = None  # the checkpoint that is resumed
+    start: ModelRecord | None = None  # the model that a new run starts from
 
     def __post_init__(self) -> None:
         checks.fields(self, axes=checks.optional(parse_axes), upright=checks.boolean)
+        checks.fields(self, ignore=checks.optional(lambda name, value: checks.integer(name, value, -(2**63), 2**64)))
         if self.levels not in (None, *LEVELS):
             raise ArgumentError(f"levels must be {' or '.join(LEVELS)}, not {self.levels!r}.")
 
@@ -37,6 +39,25 @@ class Options:
     def of_first_release(self) -> bool:
         """Such a run goes on with its own split, and knows of no missing pixels."""
         return self.earlier is not None and "levels" not in self.earlier_facts
+
+    @property
+    def given(self) -> ModelRecord | None:
+        """The model that decides the channels and the levelling, if there is one."""
+        return self.earlier or self.start
+
+    @property
+    def adopted(self) -> bool:
+        """Whether the run began with --from."""
+        return bool(self.start or self.earlier_facts.get("adopted"))
+
+    def starting(self, start: ModelRecord) -> Self:
+        """A model from elsewhere gets images as `read_image` gives them, unless --levels image is asked for."""
+        if len(start.graph.inputs) > 1 or len(start.graph.outputs) > 1 or len(start.input_dims[0]) != 4:
+            raise UnsupportedError("--from takes a model with one image as its input, and one output. Cut it first.")
+        levels = (start.task or {}).get("levels", "fixed")
+        if start.task and self.levels not in (None, levels):
+            raise ArgumentError(f"the model of --from has --levels {levels}, and keeps that. Leave out --levels.")
+        return replace(self, start=start, levels=self.levels or levels)
 
     def reader(self) -> Reader:
         return Reader(self.axes, upright=self.upright)

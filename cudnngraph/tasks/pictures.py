@@ -6,22 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.collection import Collection
 from ..data.levels import Levels
 from ..interchange.arrays import Array
-from .job import Panels
-from .networks import LEAST_SIDE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SHOWN_CROPS, SHOWN_SIDE = 3, 256
-SHEET_INCHES, DOTS_AN_INCH = 9.0, 100
+Panels = list[list[tuple[str, Array]]]  # rows of captioned pictures: (1 or 3, height, width), from 0 to 1
+
+SHEET_INCHES, DOTS_AN_INCH = 11.0, 100
+MOST_CURVES = 10
 METRIC_TITLES = {"psnr": "PSNR (dB)", "iou": "Mean IoU", "accuracy": "Accuracy"}
-
-
-def shown_side(collection: Collection) -> int:
-    return int(np.clip(np.median(collection.sizes.min(axis=1)), LEAST_SIDE, SHOWN_SIDE))
 
 
 def viewable(image: Array, levels: Levels) -> Array:
@@ -30,7 +25,7 @@ def viewable(image: Array, levels: Levels) -> Array:
     low, high = np.maximum(levels.low[:3], mean - reach), np.minimum(levels.high[:3], mean + reach)
     if (levels.shares == 1).all():  # which keeps the colours of a photograph
         low, high = low.min(keepdims=True), high.max(keepdims=True)
-    shown = (image[:3] - low[:, None, None]) / np.where(high > low, high - low, 1)[:, None, None]
+    shown = ((image[:3].T - low) / np.where(high > low, high - low, 1)).T
     shown = shown[[0, 1, 0]] if len(shown) == 2 else shown  # as magenta and green
     return np.asarray(np.nan_to_num(shown).clip(0, 1))
 
@@ -43,7 +38,11 @@ def curves(history: Mapping[str, Sequence[float]], metric: str) -> bytes:
     falls_far = 0 < 10 * min(history["loss"]) < max(history["loss"])
     losses.set(title="Loss", xlabel="step", yscale="log" if falls_far else "linear")
     losses.legend()
-    scores.plot(history["step"], history[f"val_{metric}"], ".-", color="C1")
+    scores.plot(history["step"], history[f"val_{metric}"], ".-", color="black", label="all")
+    if 0 < len(columns := [name for name in history if name.startswith(f"val_{metric}_")]) <= MOST_CURVES:
+        for name in columns:
+            scores.plot(history["step"], history[name], linewidth=1, label=_drawable(name.split("_", 2)[2]))
+        scores.legend()
     scores.set(title=f"{METRIC_TITLES[metric]} on validation images", xlabel="step")
     for axes in (losses, scores):
         axes.grid(which="both", alpha=0.3)
@@ -53,14 +52,19 @@ def curves(history: Mapping[str, Sequence[float]], metric: str) -> bytes:
 def sheet(panels: Panels) -> bytes:
     rows, columns = len(panels), max(map(len, panels))
     inches = SHEET_INCHES / max(columns, 3)
-    figure = _figure(columns * inches, rows * (inches + 0.4))
+    figure = _figure(columns * inches, rows * (inches + 0.6))
     for row, cells in enumerate(panels):
         for column, (caption, pixels) in enumerate(cells):
             axes = figure.add_subplot(rows, columns, row * columns + column + 1)
             axes.imshow(np.broadcast_to(pixels, (3, *pixels.shape[1:])).transpose(1, 2, 0), interpolation="nearest")
-            axes.set_title(caption, fontsize=10, parse_math=False)
+            axes.set_title(_drawable(caption), fontsize=10)
             axes.set(xticks=[], yticks=[])
     return _png(figure)
+
+
+def _drawable(text: str) -> str:
+    """The font has few letters beyond Latin ones, and a dollar would start a formula."""
+    return text.encode("latin-1", "backslashreplace").decode("latin-1").replace("$", r"\$")
 
 
 def _figure(width: float, height: float) -> "Figure":

@@ -16,6 +16,7 @@ from ..data.collection import Source
 from ..data.folders import channel_files
 from ..data.image_files import FORMATS, NIFTI, TIFF, obstacle_to, suffix_of, write_raster
 from ..data.raster import MAKER, Raster
+from ..data.tiff_forms import as_ome
 from ..interchange.arrays import Array
 from ..system.files import remove_leftovers, write_atomically
 from ..system.progress import progress_bar
@@ -32,26 +33,43 @@ GDAL_UNITS = re.compile(r'\s*<Item [^>]*role="(?:scale|offset)".*?</Item>')
 FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:\.\d+)?\Z))|[\t\r]")  # how a cell that a spreadsheet would run starts
 
 
+def result_of(
+    model: Restorer | Segmenter, image: Image, gain: float, probabilities: bool = False
+) -> tuple[Raster, Iterable[Array]]:
+    """The record of an image's result, and its pages, which are made as they are asked for."""
+    given = map(image.page, range(image.raster.dims[0]))
+    if isinstance(model, Restorer):
+        result = _in_type(image.raster, model.dtype)
+        return placement.turned_back(result, (model.restore(each, result.dtype, result.nodata, gain) for each in given))
+    scaled = ((each.pages[0], each.nodata) for each in (page.times(gain) for page in given))
+    if not probabilities:
+        raster, coded = model.coding.result(image.raster)
+        return placement.turned_back(raster, (coded(model.label(*each)) for each in scaled))
+    raster = image.raster.with_stains(len(model.coding.codes), np.dtype(np.float32))
+    raster, pages = placement.turned_back(raster, (model.probabilities(*each) for each in scaled))
+    return as_ome(raster) if raster.form == "nifti" else raster, pages
+
+
 def write_images(
-    model: Restorer | Segmenter, inputs: Sequence[Path], folder: Path, axes: str | None, failures: list[Error]
+    model: Restorer | Segmenter,
+    inputs: Sequence[Path],
+    folder: Path,
+    axes: str | None,
+    failures: list[Error],
+    probabilities: bool = False,
 ) -> list[Path]:
     """A result for each image, under its name and in its subfolder. Gives those that were written."""
-    outputs = {source: folder / _result_name(model, name) for source, name in _named_sources(model, inputs, folder)}
+    named = _named_sources(model, inputs, folder)
+    outputs = {
+        source: folder / (_as_tiff(name) if probabilities else _result_name(model, name)) for source, name in named
+    }
     require_free(outputs, inputs)
     _make_folder(folder)
     remove_leftovers(outputs.values())
     written = []
 
     def write(source: Source, image: Image, gain: float) -> None:
-        output, given = outputs[source], map(image.page, range(image.raster.dims[0]))
-        pages: Iterable[Array]
-        if isinstance(model, Segmenter):
-            raster, coded = model.coding.result(image.raster)
-            pages = (coded(model.label(each.pages[0], each.nodata)) for each in (page.times(gain) for page in given))
-        else:
-            result = raster = _in_type(image.raster, model.dtype)
-            pages = (model.restore(each, result.dtype, result.nodata, gain) for each in given)
-        raster, pages = placement.turned_back(raster, pages)
+        output, (raster, pages) = outputs[source], result_of(model, image, gain, probabilities)
         _make_folder(output.parent)
         with replacing(output):
             write_raster(output, replace(raster, maker=MAKER), pages)
@@ -129,7 +147,7 @@ def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
     """The input's, unless its format cannot hold the result."""
     suffix = suffix_of(name)
     if suffix not in FORMATS:
-        return name.with_name(f"{name.name}.tif")
+        return _as_tiff(name)
     if FORMATS[suffix] in (TIFF, NIFTI):
         return name
     if isinstance(model, Segmenter):
@@ -139,6 +157,13 @@ def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
         if model.dtype and obstacle_to(FORMATS[needed], Raster(name, "YX", (1, 1), model.dtype, np.zeros)):
             needed = ".tif"
     return name if suffix == needed else name.with_suffix(needed)
+
+
+def _as_tiff(name: Path) -> Path:
+    suffix = suffix_of(name)
+    if suffix not in FORMATS:
+        return name.with_name(f"{name.name}.tif")
+    return name if FORMATS[suffix] is TIFF else name.with_name(f"{name.name[: -len(suffix)]}.tif")
 
 
 def _in_type(raster: Raster, dtype: np.dtype[np.generic] | None) -> Raster:

@@ -1,7 +1,6 @@
 """The tasks whose output is an image: denoising in three ways, and autoencoding."""
 
 import statistics
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,12 @@ from ..builder import Builder, Value
 from ..core import checks
 from ..core.checks import Dims
 from ..core.errors import ArgumentError
-from ..data.collection import Collection, Contents, Pixels, Source
+from ..data.collection import Collection, Pixels, Source
 from ..data.crops import Crops, NoiseLaw, View, Window
 from ..data.image_files import NIFTI, TIFF, stored_format
 from ..data.images import OVERSHOOT
 from ..data.levels import FENCE, Levels
-from ..data.sampling import Sampler, Tickets
+from ..data.sampling import Tickets
 from ..formats.model import ModelRecord
 from ..graph.graph import Node
 from ..graph.ops import Scale
@@ -25,9 +24,8 @@ from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
 from . import networks, scores, sources
-from .job import Job, Panels, Recipe, warn_of_strays
+from .job import Job, Recipe, warn_of_strays
 from .options import Options
-from .pictures import SHOWN_CROPS, shown_side, viewable
 from .reading import Reader
 
 DEFAULT_SIGMA = 25.0
@@ -36,10 +34,7 @@ UNEVEN = 2  # the ratio of two channels' spreads
 RESTORED = "restored"  # the model's output
 
 
-def images_in(
-    path: Path, targets: Path | None, idx_part: str, axes: str | None, reader: Reader
-) -> tuple[list[Source], Callable[[Source], Contents]]:
-    """The arguments of a `Collection`."""
+def images_in(path: Path, targets: Path | None, idx_part: str, axes: str | None, reader: Reader) -> sources.Files:
     if not targets and (source := sources.idx_source(path, idx_part, axes)):
         return [source], sources.read_idx_images
     found = sources.paired(path, targets) if targets else map(Source, sources.listed(path).files)
@@ -49,7 +44,7 @@ def images_in(
 def with_noise(clean: Array, sigma: float, ranges: Array, seed: int) -> Array:
     """Gaussian, neither clipped nor rounded. `sigma` is in 255ths of each channel's range."""
     noise = np.random.default_rng(seed).standard_normal(clean.shape, np.float32)
-    noisy: Array = clean + (sigma / 255 * ranges).astype(np.float32)[:, None, None] * noise
+    noisy: Array = clean + (sigma / 255 * ranges).astype(np.float32).reshape(-1, *[1] * (clean.ndim - 1)) * noise
     return noisy
 
 
@@ -69,6 +64,7 @@ class Restore(Job):
         spread = self._targets.spread
         usual = USUAL_SPREADS[0] < spread.max() < USUAL_SPREADS[1]
         self._balanced = (spread.max() > UNEVEN * spread.min() or not usual) and not options.of_first_release
+        self._balanced &= not options.adopted
         self._unit = float(spread.max()) if usual else 1.0  # the spread of what the loss is taken on
         self._factors = (spread / self._unit if self._balanced else np.ones_like(spread))[:, None, None]
         self._shares = np.ones_like(spread) if options.of_first_release else self._targets.shares
@@ -122,19 +118,8 @@ class Restore(Job):
         assert weight is not None
         return np.array([np.sum(squares * weight), np.sum(weight)])
 
-    def score(self, tally: Array) -> float:
-        return scores.psnr_of(tally[0] / tally[1], self._targets.full_range)
-
-    def panels(self, network: Network, sampler: Sampler) -> Panels:
-        tickets = self._on_pixels(sampler.spread(SHOWN_CROPS))
-        size, views = (shown_side(self.collection),) * 2, self._pair()
-        x, target, levelled = (self._shown(tickets, size, each) for each in (*views, self._levelled(views[0], tickets)))
-        alone, results = views[0] is views[1], network.predict(levelled) * self._factors + self._offsets
-        return [
-            [("input", viewable(given, self.levels)), ("output", viewable(result, self._targets))]
-            + ([] if alone else [("clean", viewable(wanted, self._targets))])
-            for given, result, wanted in zip(x, results, target, strict=True)
-        ]
+    def scores(self, tally: Array) -> dict[str, float]:
+        return {self.metric: scores.psnr_of(tally[0] / tally[1], self._targets.full_range)}
 
     def _on_pixels(self, tickets: Tickets) -> Tickets:
         return self._aimed(tickets) if self._gaps else tickets

@@ -16,7 +16,8 @@ from ..core.wording import show_dims
 from ..data.feed import Feed
 from ..formats import checkpoint
 from ..formats.checkpoint import MODEL_FILE
-from ..modules import Network
+from ..formats.model import ModelRecord
+from ..modules import Network, saved
 from ..modules.storage import to_record
 from ..runtime.batch import Batch
 from ..runtime.lifecycle import model_of, plans_of
@@ -25,15 +26,17 @@ from ..system.progress import progress_bar
 from ..training.log import write_log
 from ..training.loop import History, Loop
 from ..training.ranks import Ranks
-from . import pictures, run_folder, starting
+from . import pictures, run_folder, samples, starting
 from .budget import Clock
 from .job import Job
 from .options import Options
 from .run_folder import CURVES_FILE, LOG_FILE, SAMPLES_FILE, Settings
 from .starting import Request
 from .stopping import stop_requests
+from .trained import as_trained
 
 PICTURE_INTERVAL = 120.0  # seconds
+SHOWN_CLASSES = 6  # of more, only the log has the scores
 SAVED_RATE_SHARE = 0.1  # the schedule ends at 0, which would leave `fit` on the saved model doing nothing
 
 Say = Callable[[str], None]
@@ -44,7 +47,11 @@ def train(make_job: Callable[[Options], Job], request: Request, ranks: Ranks, sa
     if first:
         run_folder.check_usable(request.folder, request.resume)
     options, begun = request.options, ranks.from_first(request.resume and (request.folder / MODEL_FILE).exists())
-    job = make_job(options.resuming(starting.checkpoint_in(request.folder)) if begun else options)
+    if begun:
+        options = options.resuming(starting.checkpoint_in(request.folder))
+    elif request.start:
+        options = options.starting(saved.read(request.start, for_training=True))
+    job = make_job(options)
     ranks.require_same(f"images with the checksum {job.collection.checksum}", "Give every rank the same files.")
     with run_folder.claimed(request.folder, begun) if first else nullcontext():
         if request.resume and not begun:
@@ -54,10 +61,10 @@ def train(make_job: Callable[[Options], Job], request: Request, ranks: Ranks, sa
             warnings.warn(
                 f"a batch of {settings.batch} leaves some of {ranks.size} ranks idle. Raise --batch.", stacklevel=1
             )
-        Run(job, network, settings, request, ranks, say).train()
+        Training(job, network, settings, request, ranks, say).train()
 
 
-class Run:
+class Training:
     """What the loop calls an epoch is here the steps from one checkpoint to the next."""
 
     def __init__(
@@ -70,8 +77,7 @@ class Run:
         self._facts = job.options.earlier_facts or {"name": job.name, **job.facts()}
         self._training, validation = job.samplers(self._dims[2:], network.builder.seed)
         self._validation = validation or self._training
-        columns = ("step", "seconds", "loss", "val_loss", f"val_{job.metric}")
-        self._history = run_folder.history_until(self._folder, columns, model.steps)
+        self._history = run_folder.history_until(self._folder, model.steps)
         self._drawn = seconds = settings.seconds or max(self._history["seconds"], default=0.0)
         budget = settings.budget.in_steps(self._training.epoch_size, settings.batch)
         self._clock, self._score = Clock(budget, model.steps, seconds, ranks), ""
@@ -151,8 +157,11 @@ class Run:
                 f"the validation loss is not finite at step {plans.model.steps:,}. "
                 f"{self._folder} keeps the last good checkpoint. Try a larger --batch or another --seed."
             )
-        history["val_loss"].append(loss_figure if counted else math.nan)
-        history[f"val_{self._job.metric}"].append(self._job.score(tally) if counted else math.nan)
+        with np.errstate(invalid="ignore"):
+            figures = {f"val_{name}": each for name, each in ({"loss": loss_figure} | self._job.scores(tally)).items()}
+        # A log that has rows keeps its columns, which may be those of an earlier release.
+        for name in [name for name in history if name.startswith("val_")] if history["step"] else figures:
+            history.setdefault(name, []).append(figures.get(name, math.nan) if counted else math.nan)
 
     def _record(self, network: Network, history: History) -> None:
         history["step"].append(self._clock.steps)
@@ -162,11 +171,11 @@ class Run:
         self._save()
 
     def _report(self, network: Network, history: History) -> None:
-        clock, (step, seconds, loss, val_loss, metric) = self._clock, (column[-1] for column in history.values())
-        self._score = f"{self._job.metric} {metric:.4g}  "
-        self._say(
-            f"step {step:>7,}  loss {loss:<9.4g}  validation: loss {val_loss:<9.4g}  {self._score}{clock.time_left()}"
-        )
+        clock, (step, seconds, loss, val_loss, *figures) = self._clock, (column[-1] for column in history.values())
+        self._score = "".join(f"{self._job.metric} {figure:.4g}  " for figure in figures[:1])
+        each = " ".join(f"{figure:.2f}" for figure in figures[1:])
+        scores = self._score + f"({each})  " * (0 < len(figures) - 1 <= SHOWN_CLASSES)
+        self._say(f"step {step:>7,}  loss {loss:<9.4g}  validation: loss {val_loss:<9.4g}  {scores}{clock.time_left()}")
         if seconds - self._drawn > PICTURE_INTERVAL and clock.spent < 1:
             self._drawn = seconds
             self._draw()
@@ -176,11 +185,14 @@ class Run:
         settings = dataclasses.replace(self._settings, seconds=clock.seconds if clock.budget.timed else 0.0)
         self._network.rate = SAVED_RATE_SHARE * settings.rate
         if self._first:
-            record = dataclasses.replace(to_record(self._network), task={**self._facts, "run": settings.to_json()})
-            checkpoint.write(self._folder / MODEL_FILE, self._job.whole_model(record))
+            checkpoint.write(self._folder / MODEL_FILE, self._whole_model(run=settings.to_json()))
+
+    def _whole_model(self, **facts: object) -> ModelRecord:
+        return self._job.whole_model(dataclasses.replace(to_record(self._network), task={**self._facts, **facts}))
 
     def _draw(self) -> None:
         if self._first and self._history["step"]:
             write_atomically(self._folder / CURVES_FILE, pictures.curves(self._history, self._job.metric))
-            panels = self._job.panels(self._network, self._validation)
+            model = as_trained(self._whole_model(), self._network.builder.handle, self._folder)
+            panels = samples.worst(model, self._job.collection, self._validation.images)
             write_atomically(self._folder / SAMPLES_FILE, pictures.sheet(panels))

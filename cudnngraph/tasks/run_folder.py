@@ -3,7 +3,7 @@
 import dataclasses
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from ..training.log import read_log
 from .budget import Budget
 
 LOG_FILE, CURVES_FILE, SAMPLES_FILE = "log.csv", "curves.png", "samples.png"
+COLUMNS = ("step", "seconds", "loss", "val_loss")  # of the log, before the task's scores
 RUN_FILES = (MODEL_FILE, LOG_FILE, CURVES_FILE, SAMPLES_FILE)
 LEFTOVERS = (f".{'[0-9a-f]' * 16}.partial", ".tmp??????")  # of a killed save: ours, and that of safetensors
 
@@ -78,10 +79,10 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
         os.close(descriptor)
 
 
-def history_until(folder: Path, columns: Sequence[str], step: int) -> dict[str, list[float]]:
+def history_until(folder: Path, step: int) -> dict[str, list[float]]:
     """The log is written before the model, so a killed run may have left a row too many."""
     if not (folder / LOG_FILE).exists():
-        return {name: [] for name in columns}
-    history = read_log(folder / LOG_FILE, columns)
+        return {name: [] for name in COLUMNS}
+    history = read_log(folder / LOG_FILE, COLUMNS)
     rows = sum(logged <= step for logged in history["step"])
     return {name: values[:rows] for name, values in history.items()}

@@ -1,8 +1,8 @@
 """A class for every pixel."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from ..core.wording import show_names
 from ..data.collection import Collection, Contents, Source
 from ..data.crops import Crops, View, Window
 from ..data.images import to_present
-from ..data.levels import Levels
 from ..data.masks import MaskCoding
 from ..data.sampling import Sampler, Tickets
 from ..graph.losses import CrossEntropy
@@ -22,10 +21,9 @@ from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
 from . import networks, scores, sources
-from .job import Job, Panels, Recipe
+from .job import Job, Recipe
 from .mask_notices import warn_of_other_meanings
 from .options import Options
-from .pictures import SHOWN_CROPS, shown_side, viewable
 from .reading import Reader
 
 COUNTED_CROPS = 256  # for the classes' shares
@@ -58,9 +56,9 @@ class Segment(Job):
         Recipe(2, 10_000, (16, 32, 64, 96), (0, 1, 1, 1), rate=2e-3, batch=4, side=96),
     )
 
-    def __init__(self, images: Path, masks: Path, options: Options, show: bool) -> None:
+    def __init__(self, parts: Sequence[sources.Part], options: Options, show: bool) -> None:
         reader = options.reader()
-        pairs = reader.in_parts(sources.paired(images, masks))
+        pairs = reader.in_parts(sources.joined(*(sources.paired(*part[:2]) for part in parts)))
         if "masks" in options.earlier_facts:
             self._coding = MaskCoding.from_json(options.earlier_facts["masks"])
         else:
@@ -122,19 +120,9 @@ class Segment(Job):
         assert batch.target[0] is not None
         return scores.confusion(batch.target[0], y.argmax(axis=1), self._classes)
 
-    def score(self, tally: Array) -> float:
-        return scores.mean_iou(tally)
-
-    def panels(self, network: Network, sampler: Sampler) -> Panels:
-        tickets, size = self._on_labels(sampler.spread(SHOWN_CROPS)), (shown_side(self.collection),) * 2
-        batch = self.batch(tickets, size, False)
-        x, colours = self._shown(tickets, size, self._pixels), np.vstack([self._coding.colours(), [128] * 3]).T / 255
-        guesses = network.predict(batch.x[0]).argmax(axis=1)
-        levels = [Levels.of(each[None]) if self._levels_mode == "image" else self.levels for each in x]
-        return [
-            [("input", viewable(given, own)), ("output", colours[:, ours]), ("mask", colours[:, mask])]
-            for given, own, ours, mask in zip(x, levels, guesses, batch.target[0], strict=True)
-        ]
+    def scores(self, tally: Array) -> dict[str, float]:
+        each = zip(self._coding.names, scores.iou(tally).tolist(), strict=True)
+        return {self.metric: scores.mean_iou(tally)} | {f"{self.metric}_{name}": share for name, share in each}
 
     @cached_property
     def _held(self) -> list[Array]:

@@ -3,16 +3,39 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import ArgumentError, FileError, FormatError
 from ..core.wording import show_dims, show_names
 from ..data import folders
-from ..data.collection import Contents, Pixels, Source
+from ..data.collection import Collection, Contents, Pixels, Source
 from ..data.idx import find_idx, read_idx
 from ..formats.checkpoint import MODEL_FILE
 from .run_folder import RUN_FILES
+
+Files = tuple[list[Source], Callable[[Source], Contents]]  # with what reads one
+
+
+class Part(NamedTuple):
+    """The images that a user gives to train on, or to validate on."""
+
+    images: Path
+    targets: Path | None
+    idx_part: str
+
+
+def joined(training: list[Source], validation: Sequence[Source] = ()) -> list[Source]:
+    """Those for validation are marked, and are not trained on even if their folder lies in the other."""
+    held = {source.path.resolve() for source in validation}
+    if not (kept := [source for source in training if not held or source.path.resolve() not in held]):
+        raise ArgumentError("--validation holds all the images, and leaves none to train on. Give it others.")
+    return kept + [source._replace(held=True) for source in validation]
+
+
+def collected(parts: Sequence[Files], show: bool) -> Collection:
+    return Collection(joined(*(found for found, _ in parts)), lambda source: parts[source.held][1](source), show)
 
 
 def listed(path: Path, results: Path | None = None) -> folders.Listing:
@@ -36,7 +59,8 @@ def listed(path: Path, results: Path | None = None) -> folders.Listing:
     return listing
 
 
-def paired(images: Path, targets: Path) -> list[Source]:
+def paired(images: Path, targets: Path | None) -> list[Source]:
+    assert targets
     return [
         Source(first, target, tuple(more)) for (first, *more), target in folders.pair(listed(images), listed(targets))
     ]

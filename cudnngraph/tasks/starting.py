@@ -15,6 +15,7 @@ from ..graph.optimizers import Adam
 from ..modules import Network
 from ..modules.storage import from_record
 from ..training.ranks import Ranks
+from .adopting import adopted
 from .budget import Budget
 from .job import Job
 from .options import Options, require_unchanged
@@ -22,6 +23,7 @@ from .run_folder import Settings
 
 BETAS = (0.9, 0.99)
 CLIP_NORM = 1.0
+ADOPTED_RATE_SHARE = 0.25  # the full rate would undo what a model of --from knows
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Request:
     seed: int | None = None
     resume: bool = False
     options: Options = Options()  # noqa: RUF009 (it is frozen)
+    start: Path | None = None  # of a model to start from
 
 
 def fresh(job: Job, request: Request, ranks: Ranks) -> tuple[Network, Settings]:
@@ -46,6 +49,9 @@ def fresh(job: Job, request: Request, ranks: Ranks) -> tuple[Network, Settings]:
     # Timing picks faster algorithms, but not the same ones each time. A timed run cannot repeat anyway.
     b = Builder(ranks.handle(request.device), seed=seed, deterministic=not budget.timed)
     network = job.network(b, (_share(batch, ranks), job.channels.number, *size), recipe)
+    if job.options.start:
+        network = adopted(job.options.start, job.name, network)
+        recipe = dataclasses.replace(recipe, rate=ADOPTED_RATE_SHARE * recipe.rate)
     network.init_hidden_layers(Adam(recipe.rate, BETAS, l2=recipe.l2, decay_biases=False, clip_norm=CLIP_NORM))
     return network, Settings(budget, batch, recipe.rate, job.collection.checksum)
 
@@ -70,6 +76,7 @@ def resumed(job: Job, request: Request, ranks: Ranks) -> tuple[Network, Settings
         require_unchanged("--seed", model.seed, model.seed if request.seed is None else request.seed)
         require_unchanged("--self-supervised", saved.get("self_supervised", False), facts.get("self_supervised", False))
         require_unchanged("--sigma", saved.get("sigma"), facts.get("sigma"))
+        require_unchanged("the count of --validation files", saved.get("validation", 0), facts.get("validation", 0))
         _require_same_images(job, settings, saved.get("classes") == facts.get("classes"))
         network = from_record(job.trained_part(model), ranks.handle(request.device))
     planned, *sample = model.input_dims[0]

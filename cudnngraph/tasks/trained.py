@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from ..data.image_files import TIFF, stored_format
 from ..data.images import from_float, parse_dtype, to_float, to_present
 from ..data.levels import Levels, Units
 from ..data.masks import MaskCoding
-from ..data.sampling import at_least
 from ..formats.model import ModelRecord
 from ..graph.ends import without_levelling
 from ..graph.losses import CrossEntropy, Target
@@ -28,32 +28,43 @@ from ..graph.ops import Softmax
 from ..graph.ops.levelling import Extent, is_mostly_fill, sample_runs
 from ..interchange.arrays import Array
 from ..modules import saved
+from ..runtime.handle import Handle
 from ..runtime.lifecycle import plans_of
 from ..training import tiled
 from .classify import resized
 from .networks import LEAST_SIDE
 from .options import channels_of, parse_axes
 from .reading import PLANES, Image, Reader, note_converted
+from .turning import Pieces, mean_over_turns
 
 MEASURED_PAGES = 3  # of a stack, for its units and its range
+STRIDES = (1, 2, 4, 8, 16, 32, 64)
 POOR = "Its result may be poor."
 
 
 class Trained:
     """The network runs without the model's levelling, which needs the whole page and knows each file's own nodata."""
 
-    def __init__(self, model: ModelRecord, device: str) -> None:
+    def __init__(self, model: ModelRecord, device: Handle | str) -> None:
         self.facts, self.channels = model.task or {}, channels_of(model)
         self.range = checks.optional(checks.positive)("its range", self.facts.get("range"))
-        self._axes = checks.optional(parse_axes)("its axes", self.facts.get("axes"))
+        self.axes = checks.optional(parse_axes)("its axes", self.facts.get("axes"))
         self._orientation = checks.optional(_parse_orientation)("its orientation", self.facts.get("orientation"))
         self.units = checks.optional(checks.several(_parse_units))("its units", self.facts.get("units"))
         self._graph, self._levelling = without_levelling(model.graph)
         self._network = saved.for_inference(dataclasses.replace(model, graph=self._graph), device)
-        self._tile_for = functools.lru_cache(16)(self._choose_tile)
+        self._layout_for = functools.lru_cache(16)(self._choose_layout)
+        self._width = self._graph.slots(model.input_dims)[self._graph.outputs[0]].dims[1]
+        self.size, self._augment = model.input_dims[0][2:], False
+
+    def augment(self) -> None:
+        """From now on, give the mean over the flips and turns that training used."""
+        self._augment = not (self.facts.get("upright") or isinstance(self, Classifier))
+        if not self._augment:
+            warnings.warn("this model learned from no flips or turns, so --augment changes nothing.", stacklevel=1)
 
     def reader(self, axes: str | None) -> Reader:
-        return Reader(axes, self._axes, bool(self.facts.get("upright")), self._orientation or "")
+        return Reader(axes, self.axes, bool(self.facts.get("upright")), self._orientation or "")
 
     def gain_for(self, image: Image) -> float:
         """The factor that brings an image of another type to the model's units. It is checked on the way."""
@@ -100,29 +111,50 @@ class Trained:
         if op := self._levelling:
             levels = op.measure(floats(sample_runs(page)))
             return lambda part: op.apply(floats(part), levels)
-        usual = functools.cache(lambda: np.nan_to_num(Extent.of(floats(sample_runs(page))).middle)[:, None, None])
+        usual = functools.cache(lambda: np.nan_to_num(Extent.of(floats(sample_runs(page))).middle))
 
         def filled(part: Array) -> Array:
             x = floats(part)
-            return np.where(missing, usual(), x) if (missing := np.isnan(x)).any() else x
+            return np.where(missing.T, usual(), x.T).T if (missing := np.isnan(x)).any() else x
 
         return filled
 
-    def _pieces(self, page: Array, nodata: float | None) -> Iterator[tuple[Any, Array]]:
-        """Parts of the output with their places. Only a tile at a time is ever in floats."""
-        (height, width), prepare = page.shape[1:], self._prepared(page, nodata)
-        page = at_least(page, LEAST_SIDE) if self.facts else page
-        shape = (1, self.channels.number, *page.shape[1:])
+    def _pieces(self, page: Array, nodata: float | None, finish: Callable[[Array], Array] = np.asarray) -> Pieces:
+        """Parts of the output with their places, after `finish`. Without `augment`, only a tile is ever in floats."""
+        prepare = self._prepared(page, nodata)
+
+        def run(view: Array) -> Pieces:
+            return ((place, finish(piece)) for place, piece in self._tiles(view, prepare))
+
+        if not self._augment:
+            return run(page)
+        return iter([(..., mean_over_turns(run, page, self._width, swap=not self.facts.get("unswapped")))])
+
+    def _tiles(self, page: Array, prepare: Callable[[Array], Array]) -> Pieces:
+        size = page.shape[1:]
+        padded, tile = self._layout_for(size)
+        if padded != size:
+            page = np.pad(page, [(0, 0), *((0, more) for more in np.subtract(padded, size))], "symmetric")
 
         def read(index: int, window: Any) -> Array:
             return np.asarray(prepare(page[:, *window])[None])
 
-        plans = plans_of(self._network)
-        for ((rows, columns),), (output,) in tiled.pieces(plans, [shape], self._tile_for(shape), read):
-            kept = output[0, :, : height - rows.start, : width - columns.start]
+        shape = (1, self.channels.number, *padded)
+        for (box,), (output,) in tiled.pieces(plans_of(self._network), [shape], tile, read):
+            inside = [slice(max(0, whole - part.start)) for whole, part in zip(size, box, strict=True)]
+            kept = output[0][:, *inside]
             if not np.isfinite(kept).all():
                 raise FormatError("the model's result for it is not finite. Check its range, and the model's weights.")
-            yield np.s_[..., rows, columns], kept
+            yield (..., *box), kept
+
+    def _choose_layout(self, size: Dims) -> tuple[Dims, int | None]:
+        """The size that a page is padded to, and the tile. The network of a run may take only multiples of a stride."""
+        least = np.maximum(size, np.minimum(self.size, LEAST_SIDE) if self.facts else 1).tolist()
+        for stride in STRIDES if self.facts.get("adopted") else ():
+            with suppress(ShapeError):
+                padded = tuple(-(-side // stride) * stride for side in least)
+                return padded, self._choose_tile((1, self.channels.number, *padded))
+        return tuple(least), self._choose_tile((1, self.channels.number, *least))
 
     def _choose_tile(self, shape: Dims) -> int | None:
         size = self._graph.slots([shape])[self._graph.outputs[0]].dims[2:]
@@ -133,9 +165,14 @@ class Trained:
             )
         return tiled.automatic_tile(plans_of(self._network), [shape])
 
+    def _shares(self, y: Array) -> Array:
+        """The probability of each class, from an output with the classes first."""
+        odds = y if isinstance(self._graph.live_nodes[-1].op, Softmax) else np.exp(y - y.max(axis=0))
+        return np.asarray(odds / odds.sum(axis=0))
+
 
 class Restorer(Trained):
-    def __init__(self, model: ModelRecord, device: str) -> None:
+    def __init__(self, model: ModelRecord, device: Handle | str) -> None:
         super().__init__(model, device)
         self.dtype = parse_dtype(self.facts["dtype"]) if "dtype" in self.facts else None  # if not the input's
 
@@ -161,42 +198,48 @@ class Restorer(Trained):
 
 
 class Segmenter(Trained):
-    def __init__(self, model: ModelRecord, device: str, classes: int) -> None:
+    def __init__(self, model: ModelRecord, device: Handle | str) -> None:
         super().__init__(model, device)
-        indices = {"kind": "grey", "codes": list(range(classes))}
+        indices = {"kind": "grey", "codes": list(range(self._width))}
         self.coding = MaskCoding.from_json(self.facts.get("masks") if self.facts else indices)
-        _require_count(len(self.coding.names), classes)
+        _require_count(len(self.coding.names), self._width)
 
     def label(self, page: Array, nodata: float | None) -> Array:
-        """(height, width) of class indices. The number of classes stands for a pixel missing in every channel."""
+        """(*space) of class indices. The number of classes stands for a pixel missing in every channel."""
         classes = len(self.coding.codes)
         labels = np.empty(page.shape[1:], np.min_scalar_type(classes))
-        for place, piece in self._pieces(page, nodata):
-            labels[place] = np.where(np.isnan(to_present(page[place], nodata)).all(axis=0), classes, piece.argmax(0))
+        for place, piece in self._pieces(page, nodata, self._shares if self._augment else np.asarray):
+            labels[place] = np.where(_missing(page[place], nodata), classes, piece.argmax(0))
         return labels
+
+    def probabilities(self, page: Array, nodata: float | None) -> Array:
+        """(classes, *space), with NaN for such a pixel."""
+        shares = np.empty((self._width, *page.shape[1:]), np.float32)
+        for place, piece in self._pieces(page, nodata, self._shares):
+            shares[place] = np.where(_missing(page[place], nodata), np.nan, piece)
+        return shares
 
 
 class Classifier(Trained):
-    def __init__(self, model: ModelRecord, device: str, classes: int) -> None:
+    def __init__(self, model: ModelRecord, device: Handle | str) -> None:
         super().__init__(model, device)
-        names = self.facts.get("classes") if self.facts else list(map(str, range(classes)))
-        self.classes, self.size = checks.several(checks.text)("its classes", names), model.input_dims[0][2:]
-        _require_count(len(self.classes), classes)
+        names = self.facts.get("classes") if self.facts else list(map(str, range(self._width)))
+        self.classes = checks.several(checks.text)("its classes", names)
+        _require_count(len(self.classes), self._width)
 
     def probabilities(self, pixels: Pixels) -> Array:
         """(pages, classes)."""
         pages, _, nodata, _ = resized(pixels, self.size)
-        y = self._network.predict(np.stack([self._prepared(page, nodata)(page) for page in pages])).reshape(
-            len(pages), -1
-        )
-        odds = y if isinstance(self._graph.live_nodes[-1].op, Softmax) else np.exp(y - y.max(axis=1, keepdims=True))
-        shares: Array = odds / odds.sum(axis=1, keepdims=True)
-        return shares
+        y = self._network.predict(np.stack([self._prepared(page, nodata)(page) for page in pages]))
+        return self._shares(y.reshape(len(pages), -1).T).T
 
 
 def open_trained(path: Path, device: str) -> Restorer | Segmenter | Classifier:
+    return as_trained(saved.read(path), device, path)
+
+
+def as_trained(model: ModelRecord, device: Handle | str, path: Path) -> Restorer | Segmenter | Classifier:
     """The output's shape, with the task or else the loss, tells the kind. So models from code or ONNX work too."""
-    model = saved.read(path)
     model = dataclasses.replace(model, graph=dataclasses.replace(model.graph, layout=Layout.NCHW))
     graph, x, loss = model.graph, model.input_dims[0], model.losses[0]
     y = graph.slots(model.input_dims)[graph.outputs[0]].dims
@@ -208,9 +251,9 @@ def open_trained(path: Path, device: str) -> Restorer | Segmenter | Classifier:
     with blaming(str(path)):
         if len(graph.inputs) == len(graph.outputs) == 1 and len(x) == 4:
             if classifies and set(y[2:]) <= {1}:
-                return Classifier(model, device, y[1])
+                return Classifier(model, device)
             if classifies and y[2:] == x[2:]:
-                return Segmenter(model, device, y[1])
+                return Segmenter(model, device)
             if y == x:
                 return Restorer(model, device)
         raise UnsupportedError(
@@ -218,6 +261,10 @@ def open_trained(path: Path, device: str) -> Restorer | Segmenter | Classifier:
             "input, whose one output is an image like it, or a score for each class. "
             "For others, use cg.load or cg.load_onnx, and predict."
         )
+
+
+def _missing(part: Array, nodata: float | None) -> Array:
+    return np.asarray(np.isnan(to_present(part, nodata)).all(axis=0))
 
 
 def _parse_orientation(name: str, value: Any) -> str:

@@ -36,11 +36,12 @@ def write_log(path: Path, history: Mapping[str, Sequence[float]]) -> None:
 
 
 def read_log(path: Path, names: Sequence[str]) -> dict[str, list[float]]:
-    """Those columns. The file may have been through a spreadsheet."""
+    """Those columns, and any others that validation gave. The file may have been through a spreadsheet."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = [row for row in csv.DictReader(file, skipinitialspace=True) if any(row.values())]
-        return {name: [float(row[name]) for row in rows] for name in names}
+        others = [name for row in rows[:1] for name in row if name and name.startswith("val_")]
+        return {name: [float(row[name]) for row in rows] for name in (*names, *others)}
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}.") from error
     except (csv.Error, KeyError, TypeError, ValueError) as error:
