@@ -79,7 +79,7 @@ def measure(ranks: Ranks, device: str) -> str:
     handle = ranks.handle(device)
     network = workloads.photo(cg.Builder(handle, seed=0))
     plans = Loop(network, ranks).plans  # tuned, and with rank 0's weights
-    batch = as_batch(plans.lowering, *workloads.batch(network, seed=ranks.rank))
+    batch = as_batch(plans.lowering, plans.source, *workloads.batch(network, seed=ranks.rank))
     reduction = Reduction(plans, ranks)
 
     def shared_step(batch: Batch) -> StepLoss:

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from ..core.errors import UnsupportedError
 from ..core.flags import DataType, Direction
 from ..graph.operands import Operand, Slot
 from ..graph.steps import ConvPass, Step
 from ..interchange.arrays import Array, real_array
-from ..interchange.borrowed import Borrowed
+from ..interchange.borrowed import Borrowed, Bounds
 
 ALIGNMENT = 256  # of every allocation, operand and parameter: cuDNN's tensor-core plans need it
 
@@ -123,6 +126,18 @@ class Backend(ABC):
     def write_borrowed(self, memory: Memory, dtype: DataType, source: Borrowed) -> bool:
         """As `write`, converting to `dtype`. False if that has to go by way of the host."""
         return False
+
+    def checked(self, source: Borrowed, bounds: Sequence[Bounds]) -> Array | Borrowed:
+        """What `source` gave, marked as `within` those; or else on the host, where a check can name the fault."""
+        return real_array("the array", source)
+
+    def snapshot(self, source: Array | Borrowed) -> Array | Borrowed:
+        """A copy of what `source` gave, in the same place."""
+        return source.copy() if isinstance(source, np.ndarray) else real_array("the array", source)
+
+    def borrowing(self) -> AbstractContextManager[None]:
+        """A block whose `write_borrowed` calls wait for their copies only at its end, when more work is queued."""
+        return nullcontext()
 
     def precede(self, stream: int) -> None:  # noqa: B027
         """Have another library's CUDA stream wait for the work so far."""

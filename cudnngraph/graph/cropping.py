@@ -92,7 +92,7 @@ def cut(cutting: Cutting, pages: Array, rows: Array) -> Array:
         with np.errstate(all="ignore"):
             plain = _unturned(cutting, pages, place, tones[: y.shape[1], None, None, None])
         turn = int(place["turn"])
-        flipped = np.flip(plain, [axis for axis, bit in enumerate((FLIP_Z, FLIP_Y, FLIP_X), 1) if turn & bit])
+        flipped = plain[:, *(slice(None, None, -1 if turn & bit else 1) for bit in (FLIP_Z, FLIP_Y, FLIP_X))]
         crop[...] = flipped.swapaxes(2, 3) if turn & SWAP else flipped
     return y
 
@@ -127,6 +127,6 @@ def _unturned(cutting: Cutting, pages: Array, place: np.void, tones: Array) -> A
 
 def _folded(at: Array, origin: int, size: int, mirrors: bool) -> Array:
     if not mirrors:
-        return np.clip(at + origin, 0, size - 1)
+        return np.asarray(np.clip(at + origin, 0, size - 1))
     within = (at + origin) % (2 * size)
     return np.asarray(np.minimum(within, 2 * size - 1 - within))

@@ -8,7 +8,6 @@ from ..core.checks import Dims
 from ..core.errors import ShapeError, blaming
 from ..core.flags import DataType
 from ..core.lazy import cached_property
-from ..interchange.arrays import Array
 from . import steps
 from .fused import Fused
 from .fusion import fuse_gradients, group_convolutions, read_in_place
@@ -142,12 +141,6 @@ class Lowering:
         except ShapeError:
             return False
         return True
-
-    def check_targets(self, targets: Sequence[Array | None]) -> None:
-        for name, loss, target in zip(self.graph.outputs, self.losses, targets, strict=True):
-            if loss and target is not None:
-                with blaming(f'target for "{name}"'):
-                    loss.check_target(target, self.slots[name].channels)
 
     @cached_property
     def _particular_nodes(self) -> list[Node]:

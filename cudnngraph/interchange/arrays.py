@@ -45,7 +45,9 @@ def detached(value: Any) -> Any:
 
 def values_of(borrowed: Borrowed) -> Array:
     """Of an array on the host. bfloat16 comes as float32."""
-    return decode(borrowed.view(), DataType.BFLOAT16) if borrowed.bfloat16 else borrowed.view()
+    view = borrowed.unpicked().view()
+    view = view if borrowed.picks is None else view.take(borrowed.picks, borrowed.picked_axis)
+    return decode(view, DataType.BFLOAT16) if borrowed.bfloat16 else view
 
 
 @contextmanager

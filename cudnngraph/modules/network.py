@@ -120,7 +120,7 @@ class Network(Lifecycle):
         with self._planned() as plans:
             if any(self._listed.values()):  # a list of tensors may have been changed in place
                 plans.main.check_tensors()
-            batch = batches.as_batch(plans.lowering, x, target, weight)
+            batch = batches.as_batch(plans.lowering, plans.source, x, target, weight)
             return plans.training(batch).step(batch)
 
     def fit(
@@ -156,7 +156,8 @@ class Network(Lifecycle):
         ranks = Ranks(communicator)
         with ranks.failing_together(), blaming(self._title), self._only_fit():
             fit = Fit(ranks, epochs, steps_per_epoch, augment, metrics, validation, callbacks, accumulate)
-            data = batches.from_data(self._lowering, x, target, batch, shuffle, self._plans.model.position, ranks)
+            source = batches.source_for(self._plans, metrics, augment)
+            data = batches.from_data(self._plans, source, x, target, batch, shuffle, ranks)
             return fit.run(self, data)
 
     def evaluate(self, x: Any, target: Any = None, *, metrics: Sequence[Any] = ()) -> dict[str, float]:
@@ -203,13 +204,13 @@ class Network(Lifecycle):
         """Time each layer's part of a training step on this batch. Print the result. The network does not change."""
         with self._planned() as plans:
             plans.prepare_training()
-            return profile(plans, batches.as_batch(plans.lowering, x, target))
+            return profile(plans, batches.as_batch(plans.lowering, plans.source, x, target))
 
     def compare(self, x: Any, handle: Handle | str = "reference") -> Difference | None:
         """Run forward and backward here and on another device: the first value or gradient that differs, if any."""
         with self._planned() as plans:
             plans.prepare_training()
-            arrays = batches.as_inputs(plans.lowering, x)
+            arrays = batches.as_inputs(plans.lowering, x, plans.source)
             return first_difference(plans, handle if isinstance(handle, Handle) else Handle(handle), arrays)
 
     # Changing and saving

@@ -32,8 +32,8 @@ class Batch:
     """Arrays in the network's layout: one for each input, and one or None for each output."""
 
     x: Sequence[Values]
-    target: Sequence[Values | None] = ()
-    weight: Sequence[Values | None] = ()
+    target: Sequence[Values] = ()
+    weight: Sequence[Values] = ()
     make: Callable[[Callable[[str], Any]], None] | None = None  # writes the pending ones, given each role's Tensor
 
     @property
@@ -41,11 +41,11 @@ class Batch:
         """Only a rank's share of a batch may have none."""
         return 0 not in self.x[0].shape
 
-    def copy(self) -> "Batch":
+    def map(self, change: Callable[[Values], Values]) -> "Batch":
         target, weight = (
-            [each if each is None else each.copy() for each in role] for role in (self.target, self.weight)
+            [None if each is None else change(each) for each in role] for role in (self.target, self.weight)
         )
-        return Batch([each.copy() for each in self.x], target, weight)
+        return Batch(list(map(change, self.x)), target, weight)
 
 
 class StepLoss(NDArrayOperatorsMixin):

@@ -1,11 +1,13 @@
 """What the tensors and arrays at the edges of a graph must look like: x, dx, y, dy, target and weight."""
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from ..backends.interface import Backend
 from ..core.checks import Dims
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import ArgumentError, ShapeError
@@ -14,7 +16,8 @@ from ..graph.ends import number_inputs
 from ..graph.losses import Target
 from ..graph.lowering import Lowering
 from ..graph.operands import Dense
-from ..interchange.arrays import Array
+from ..interchange.borrowed import Borrowed, Bounds
+from .batch import Values
 from .handle import Handle
 from .tensor import Tensor
 
@@ -84,13 +87,18 @@ def input_dims(lowering: Lowering, shapes: Sequence[Dims]) -> tuple[Dims, ...]:
     return tuple(found)
 
 
-def as_tensor_shape(role: str, array: Array, shape: Dims, edge: Dense) -> Array:
-    """Where a sample has one number, an array may have just the batch axis. Weights may keep a channel axis."""
-    if role == "weight" and not np.all((array >= 0) & np.isfinite(array)):
+def as_weights(backend: Backend, array: Values) -> Values:
+    array = backend.checked(array, [Bounds(0, sys.float_info.max)]) if isinstance(array, Borrowed) else array
+    if not isinstance(array, Borrowed) and not np.all((array >= 0) & np.isfinite(array)):
         raise ArgumentError("weights must be finite and not negative.")
+    return array
+
+
+def as_tensor_shape(role: str, array: Values, shape: Dims, edge: Dense) -> Values:
+    """Where a sample has one number, an array may have just the batch axis. Weights may keep a channel axis."""
     if array.shape == shape:
         return array
-    per_sample = array.ndim == 1 and array.size == math.prod(shape) == edge.dims[0]
+    per_sample = array.ndim == 1 and array.shape[0] == math.prod(shape) == edge.dims[0]
     if per_sample or (role == "weight" and array.shape == edge.shape):
         return array.reshape(shape)
     labels = ": integer labels, with no channel axis" if role == "target" and shape != edge.shape else ""

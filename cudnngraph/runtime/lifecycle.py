@@ -15,6 +15,7 @@ from ..graph.lowering import Lowering, Scalars
 from ..graph.operands import operands
 from ..graph.optimizers import DEFAULT_OPTIMIZER, Optimizer
 from . import edges
+from .batch import Batch
 from .handle import using
 from .manners import Unique
 from .model import Model
@@ -179,7 +180,7 @@ class Lifecycle(Unique):
             if old and self._sizes_fixed:
                 edges.check_bound(self._weights.handle, old.lowering, role, tensors)
                 if role == "target":  # it was filled before it knew its loss
-                    old.lowering.check_targets([tensor.numpy() if tensor else None for tensor in tensors])
+                    old.checked_targets(Batch((), [tensor.numpy() if tensor else None for tensor in tensors]))
             elif old and role == "x":  # before init_workspace, x may still change its shape
                 new = self._plan_for(tensors)
                 if old.model.state:

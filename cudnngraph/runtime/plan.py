@@ -9,7 +9,6 @@ from ..backends.interface import Backend, Memory
 from ..backends.planning import MemoryPlan, plan_kept, plan_memory
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import blaming
-from ..graph.losses import Loss, terms_of
 from ..graph.losses.sheet import of_union
 from ..graph.lowering import Lowering
 from ..graph.operands import Dense
@@ -74,10 +73,9 @@ class Plan:
         """Have each target refuse the values that its loss cannot take."""
         for index, (tensor, loss) in enumerate(zip(self.tensors.get("target", ()), self.lowering.losses, strict=False)):
             if tensor and loss:
-                check = partial(loss.check_target, channels=self.lowering.edge("y", index).dims[1])
-                # With nothing to check, a target that is on the GPU can stay there.
-                any_will_do = all(type(term).check_target is Loss.check_target for _, term in terms_of(loss))
-                tensor._check_values = None if any_will_do else check
+                channels = self.lowering.edge("y", index).dims[1]
+                tensor._check_values = partial(loss.check_target, channels=channels)
+                tensor._bounds = loss.target_bounds(channels)
 
     def copy_in(self, batch: Batch) -> Weighted:
         lowering = self.lowering
@@ -88,6 +86,7 @@ class Plan:
                     tensor = self.own(role)[index]
                     assert tensor
                     with blaming(f'{role} for "{names[index]}"'):
+                        array = edges.as_weights(self.model.backend, array) if role == "weight" else array
                         tensor.copy_from(edges.as_tensor_shape(role, array, tensor.shape, lowering.edge(role, index)))
         if batch.make:
             batch.make(lambda role: self.own(role)[0])
@@ -136,20 +135,22 @@ class InferencePlan(Plan):
     def run(self, batch: Batch) -> None:
         """Compute the outputs and, if the batch has targets, the loss."""
         self.own("y")
-        weighted = self.copy_in(batch)
-        self.arena.overwrite("inference")
-        self.inference_program(weighted if batch.target else None).run()
+        with self.model.backend.borrowing():
+            weighted = self.copy_in(batch)
+            self.arena.overwrite("inference")
+            self.inference_program(weighted if batch.target else None).run()
 
 
 class TrainingPlan(Plan):
     """Forward, loss, backward and update as one program, in which memory is reused as soon as it can be."""
 
     def step(self, batch: Batch) -> StepLoss:
-        program = self.step_program(self.begin_step(batch))
-        self.model.require_state("train_step()").begin_update()
-        self.model.count_draw()
-        program.run(self.model.count_update)
-        return self.loss()
+        with self.model.backend.borrowing():
+            program = self.step_program(self.begin_step(batch))
+            self.model.require_state("train_step()").begin_update()
+            self.model.count_draw()
+            program.run(self.model.count_update)
+            return self.loss()
 
     def begin_step(self, batch: Batch) -> Weighted:
         self.own("y")

@@ -7,16 +7,19 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..backends.planning import plan_memory
 from ..core.checks import Dims
-from ..core.errors import OutOfMemoryError, ShapeError, StateError
+from ..core.errors import OutOfMemoryError, ShapeError, StateError, blaming
 from ..core.wording import show_bytes, show_dims
 from ..graph.lowering import Lowering
 from ..graph.optimizers import DEFAULT_OPTIMIZER, Optimizer
-from ..interchange.arrays import Array
+from ..interchange.arrays import Array, real_array
+from ..interchange.borrowed import Borrowed
 from ..system.memory import require_room
 from . import edges
-from .batch import Batch, StepLoss
+from .batch import Batch, StepLoss, Values
 from .handle import using
 from .model import Model
 from .plan import InferencePlan, Plan, TrainingPlan, gradient_steps
@@ -52,6 +55,31 @@ class Plans:
     @property
     def lowering(self) -> Lowering:
         return self.model.lowering
+
+    def source(self, role: str, value: Any) -> Values:
+        """A caller's array, left where it is unless the network would overwrite it there."""
+        if isinstance(value, np.ndarray):
+            return real_array(role, value)
+        with using(self.model.handle) as backend:
+            own = [each._memory for tensors in self.main.tensors.values() for each in tensors if each]
+        found = backend.source(role, value)
+        if not (isinstance(found, Borrowed) and any(found.overlaps(each.address, each.nbytes) for each in own)):
+            return found
+        with using(self.model.handle):
+            return backend.snapshot(found)
+
+    def checked_targets(self, batch: Batch) -> Batch:
+        """Refuse the values that their losses cannot take."""
+        lowering, targets = self.lowering, list(batch.target)
+        for index, (name, loss) in enumerate(zip(lowering.graph.outputs, lowering.losses, strict=True)):
+            if loss and targets[index] is not None:
+                channels = lowering.slots[name].channels
+                with blaming(f'target for "{name}"'), using(self.model.handle) as backend:
+                    if isinstance(target := targets[index], Borrowed):
+                        target = targets[index] = backend.checked(target, loss.target_bounds(channels))
+                    if isinstance(target, np.ndarray):
+                        loss.check_target(target, channels)
+        return dataclasses.replace(batch, target=targets)
 
     # Training
 

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ..core.flags import DataType
 from ..graph.lowering import Lowering, Scalars
 from ..graph.optimizers import SGD
-from ..interchange.arrays import Array, relative_error
+from ..interchange.arrays import Array, real_array, relative_error
 from .batch import Batch
 from .handle import Handle, using
 from .model import Model
@@ -35,7 +36,7 @@ class Difference:
 
 def first_not_finite(plans: Plans, batch: Batch) -> str | None:
     """The first input, target or layer that holds NaN or infinity."""
-    graph = plans.lowering.graph
+    graph, batch = plans.lowering.graph, batch.map(partial(real_array, "the batch"))
     for name, array in zip(graph.inputs, batch.x, strict=True):
         if not np.isfinite(array).all():
             return f'the input "{name}"'

@@ -1,6 +1,6 @@
 """Device memory with a shape."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..core.errors import ArgumentError, ShapeError, UnsupportedError
 from ..core.flags import DataType
 from ..interchange import arrays, dlpack
 from ..interchange.arrays import Array
-from ..interchange.borrowed import Borrowed, dense_strides
+from ..interchange.borrowed import Borrowed, Bounds, dense_strides
 from ..interchange.dlpack import ExchangeError
 from ..system.memory import SMALLER_DATA, require_room
 from .handle import Handle, require_dtype, using
@@ -39,6 +39,7 @@ class Tensor(Unique):
         self._handle = handle
         self._descriptor = descriptor
         self._check_values: Callable[[Array], None] | None = None
+        self._bounds: Sequence[Bounds] = ()  # values within these pass that check
         self._writes = 0
         self._base: Tensor | None = None  # of a view, which counts its writes there
         self._shown_stream: object = None
@@ -69,8 +70,8 @@ class Tensor(Unique):
         if source.shape != self.shape:
             raise ShapeError(f"the tensor has shape {self.shape}, but the array has {source.shape}. Reshape it.")
         with using(self._handle) as backend:
-            may_stay = not self._check_values  # values are checked on the host
-            if not (may_stay and isinstance(source, Borrowed) and backend.write_borrowed(self._memory, dtype, source)):
+            source = backend.checked(source, self._bounds) if isinstance(source, Borrowed) else source
+            if not (isinstance(source, Borrowed) and backend.write_borrowed(self._memory, dtype, source)):
                 values = arrays.real_array("the array", source)
                 if values.dtype != dtype.storage or not values.flags.c_contiguous:
                     require_room("converting the array", self._memory.nbytes, SMALLER_DATA)

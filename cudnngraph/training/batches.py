@@ -1,7 +1,7 @@
 """From what a caller passes to a stream of batches."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -15,22 +15,32 @@ from ..graph.lowering import Lowering
 from ..graph.site import name_hash
 from ..interchange import arrays
 from ..interchange.arrays import Array
-from ..runtime.batch import Batch
+from ..runtime.batch import Batch, Values
 from ..runtime.model import Position
+from ..runtime.plans import Plans
 from .ranks import ALONE, Ranks
 
 SAME_DATA = "Give every rank the same data, in the same order: each takes its own share."
 
 
-def as_inputs(lowering: Lowering, x: Any) -> list[Array]:
+Source = Callable[[str, Any], Values]  # takes up a caller's array in the role "x", "target" or "weight"
+
+
+def source_for(plans: Plans, metrics: Any = (), augment: Any = None) -> Source:
+    """Arrays stay on the device, but for those that NumPy code is to read."""
+    on_host = ("x", "target", "weight") if augment else ("target",) if metrics else ()
+    return lambda role, value: (arrays.real_array if role in on_host else plans.source)(role, value)
+
+
+def as_inputs(lowering: Lowering, x: Any, source: Source) -> list[Values]:
     dims = lowering.input_dims
     found = [x] if len(dims) == 1 and _is_one_sample(x, len(dims[0])) else _one_each("x", x, len(dims), "inputs")
-    graph, given = lowering.graph, [arrays.real_array("x", each) for each in found]
+    graph, given = lowering.graph, [source("x", each) for each in found]
     pairs = zip(graph.inputs, given, strict=True)
     return [each[:, None] if each.ndim == 1 and name in number_inputs(graph) else each for name, each in pairs]
 
 
-def as_batch(lowering: Lowering, x: Any, target: Any, weight: Any = None) -> Batch:
+def as_batch(lowering: Lowering, source: Source, x: Any, target: Any, weight: Any = None) -> Batch:
     """`train_step`'s arguments, checked."""
     names, losses = lowering.graph.outputs, lowering.losses
     samples_listed = len(names) == len(lowering.input_dims) == 1 and _is_one_sample(x, len(lowering.input_dims[0]))
@@ -46,10 +56,10 @@ def as_batch(lowering: Lowering, x: Any, target: Any, weight: Any = None) -> Bat
                 raise ArgumentError(f'the loss of output "{name}" is its own mean, so its target must be None.')
             if each is None and role == "target" and kind is not Target.NONE:
                 raise ArgumentError(f'output "{name}" needs a target. For an autoencoder, pass x again.')
-        return [None if each is None else arrays.real_array(role, each) for each in found]
+        return [None if each is None else source(role, each) for each in found]
 
     return Batch(
-        as_inputs(lowering, x),
+        as_inputs(lowering, x, source),
         per_output("target", target),
         () if weight is None else per_output("weight", weight),
     )
@@ -59,21 +69,21 @@ def takes_targets(lowering: Lowering) -> bool:
     return any(target is not Target.NONE for target in lowering.targets)
 
 
-def holds_batches(lowering: Lowering, data: Any) -> bool:
+def holds_batches(lowering: Lowering, source: Source, data: Any) -> bool:
     """Whether `data` is an iterable of (x, target), and not x or one (x, target). Any may be lists or tuples."""
     if not isinstance(data, list | tuple):
         return isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "shape")
     if not data or not isinstance(data[0], list | tuple) or len(data[0]) not in (2, 3):
         return False
     try:
-        return as_inputs(lowering, data[0][0])[0].ndim == len(lowering.input_dims[0])
+        return len(as_inputs(lowering, data[0][0], source)[0].shape) == len(lowering.input_dims[0])
     except ArgumentError:  # not the x of a batch, so one of several inputs
         return False
 
 
-def is_iterable(lowering: Lowering, x: Any, target: Any) -> bool:
+def is_iterable(lowering: Lowering, source: Source, x: Any, target: Any) -> bool:
     """Whether the arguments of `fit` or `evaluate` are batches, and not arrays."""
-    return target is None and (takes_targets(lowering) or not lowering.scored or holds_batches(lowering, x))
+    return target is None and (takes_targets(lowering) or not lowering.scored or holds_batches(lowering, source, x))
 
 
 def _lone_shape(given: Any) -> Any:
@@ -120,7 +130,8 @@ class Samples:
             return None if array is None else array[..., which] if axis else array[which]
 
         roles = zip((self._whole.x, self._whole.target, self._whole.weight), self._axes, strict=True)
-        return Batch(*(list(map(pick, role, axes)) for role, axes in roles))
+        x, target, weight = (list(map(pick, role, axes)) for role, axes in roles)
+        return Batch(x, target, weight)
 
     def in_order(self, size: int, ranks: Ranks = ALONE) -> Iterator[Batch]:
         """This rank's share, in batches."""
@@ -130,7 +141,7 @@ class Samples:
     def require_same(self, ranks: Ranks) -> None:
         """Data that was split among the ranks beforehand would be split again, and most of it lost."""
         if ranks.size > 1:
-            checksum = zlib.crc32(self.take(slice(1)).x[0].tobytes())
+            checksum = zlib.crc32(arrays.real_array("x", self.take(slice(1)).x[0]).tobytes())
             ranks.require_same(f"{self.count} samples (the first with checksum {checksum:08x})", SAME_DATA)
 
     def _arrays(self) -> Iterator[tuple[Array, int]]:
@@ -174,12 +185,12 @@ class ArrayBatches:
 class IterableBatches:
     """This rank's share of each batch of a list, loader or generator."""
 
-    def __init__(self, lowering: Lowering, batches: Iterable[Any], ranks: Ranks = ALONE) -> None:
+    def __init__(self, lowering: Lowering, source: Source, batches: Iterable[Any], ranks: Ranks = ALONE) -> None:
         if not isinstance(batches, Iterable) or isinstance(batches, str) or hasattr(batches, "shape"):
             raise ArgumentError(
                 "pass arrays x and target (x again, for an autoencoder), or an iterable of (x, target)."
             )
-        self._lowering, self._batches, self._ranks = lowering, batches, ranks
+        self._lowering, self._source, self._batches, self._ranks = lowering, source, batches, ranks
         self._least = _least_samples(lowering) if ranks.size > 1 else 1
 
     def steps_left(self) -> int | None:
@@ -192,7 +203,7 @@ class IterableBatches:
         spent = True
         for arguments in self._batches:
             spent = False
-            yield self._share(from_arguments(self._lowering, arguments, "each batch"))
+            yield self._share(from_arguments(self._lowering, self._source, arguments, "each batch"))
         self._ranks.require_same("no more batches", SAME_DATA)
         if spent:
             raise ArgumentError(
@@ -220,23 +231,22 @@ def _is_x_alone(lowering: Lowering, given: Any) -> bool:
     return is_x and bool(lowering.scored) and not takes_targets(lowering)
 
 
-def from_arguments(lowering: Lowering, arguments: Any, what: str) -> Batch:
+def from_arguments(lowering: Lowering, source: Source, arguments: Any, what: str) -> Batch:
     if _is_x_alone(lowering, arguments):
-        return as_batch(lowering, arguments, None)
+        return as_batch(lowering, source, arguments, None)
     if not isinstance(arguments, list | tuple) or len(arguments) not in (2, 3):
         raise ArgumentError(f"{what} must be (x, target) or (x, target, weight), not {type(arguments).__name__}.")
-    return as_batch(lowering, *arguments)
+    return as_batch(lowering, source, *arguments)
 
 
 def from_data(
-    lowering: Lowering, x: Any, target: Any, size: int | None, shuffle: bool, position: Position, ranks: Ranks = ALONE
+    plans: Plans, source: Source, x: Any, target: Any, size: int | None, shuffle: bool, ranks: Ranks
 ) -> ArrayBatches | IterableBatches:
-    shuffle = checks.boolean("shuffle", shuffle)
-    if is_iterable(lowering, x, target):
+    lowering, shuffle = plans.lowering, checks.boolean("shuffle", shuffle)
+    if is_iterable(lowering, source, x, target):
         if size is not None:
             raise ArgumentError("batch= cuts up arrays x and target; an iterable's batches are taken as they come.")
-        return IterableBatches(lowering, x, ranks)
-    whole = as_batch(lowering, x, target)
-    lowering.check_targets(whole.target)
+        return IterableBatches(lowering, source, x, ranks)
+    whole = plans.checked_targets(as_batch(lowering, source, x, target))
     size = lowering.input_dims[0][0] if size is None else checks.integer("batch", size)
-    return ArrayBatches(lowering, Samples(lowering, whole), size, shuffle, position, ranks)
+    return ArrayBatches(lowering, Samples(lowering, whole), size, shuffle, plans.model.position, ranks)

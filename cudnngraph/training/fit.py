@@ -128,10 +128,9 @@ class Fit:
         data, plans = self.validation, self._loop.plans
         if isinstance(data, Iterator) and self.epochs > 1:
             raise ArgumentError("each epoch reads validation, but an iterator serves once. Give a list or a loader.")
-        x, target, weight = data, None, None
-        if not batches.holds_batches(plans.lowering, data):
-            whole = batches.from_arguments(plans.lowering, data, "validation")
-            plans.lowering.check_targets(whole.target)
+        x, target, weight, source = data, None, None, batches.source_for(plans, self.metrics)
+        if not batches.holds_batches(plans.lowering, source, data):
+            whole = plans.checked_targets(batches.from_arguments(plans.lowering, source, data, "validation"))
             samples = batches.Samples(plans.lowering, whole)
             samples.require_same(self.ranks)
             plans.score(next(samples.in_order(plans.samples_at_once(whole.x))), False)

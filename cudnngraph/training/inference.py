@@ -24,11 +24,11 @@ def evaluate(
 ) -> dict[str, float]:
     """Every rank passes all the data and scores its share."""
     parsed = parse_metrics("metrics", metrics)
-    tally = Tally(plans.lowering, parsed)
-    if batches.is_iterable(plans.lowering, x, target):
-        stream = batches.IterableBatches(plans.lowering, x, ranks).rest_of_pass()
+    tally, source = Tally(plans.lowering, parsed), batches.source_for(plans, parsed)
+    if batches.is_iterable(plans.lowering, source, x, target):
+        stream = batches.IterableBatches(plans.lowering, source, x, ranks).rest_of_pass()
     else:
-        whole = batches.as_batch(plans.lowering, x, target, weight)
+        whole = batches.as_batch(plans.lowering, source, x, target, weight)
         stream = batches.Samples(plans.lowering, whole).in_order(plans.samples_at_once(whole.x), ranks)
     for batch in stream:
         if batch.has_samples:
@@ -39,7 +39,7 @@ def evaluate(
 
 
 def predict(plans: Plans, x: Any) -> list[Array]:
-    inputs, layout = batches.as_inputs(plans.lowering, x), plans.lowering.graph.layout
+    inputs, layout = batches.as_inputs(plans.lowering, x, plans.source), plans.lowering.graph.layout
     size = plans.samples_at_once(inputs)
     samples = batches.Samples(plans.lowering, Batch(inputs))
     chunks = (plans.predict(batch.x) for batch in samples.in_order(size))

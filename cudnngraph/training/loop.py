@@ -11,11 +11,12 @@ import numpy as np
 
 from ..core.errors import DivergenceError
 from ..graph.site import name_hash
-from ..runtime.batch import Batch, StepLoss
+from ..interchange.borrowed import Borrowed
+from ..runtime.batch import Batch, StepLoss, Values
 from ..runtime.handle import using
 from ..runtime.lifecycle import Lifecycle, plans_of
 from ..runtime.probe import first_not_finite
-from .batches import from_arguments
+from .batches import from_arguments, source_for
 from .metrics import Tally, parse_metrics
 from .parallel import Reduction, copy_first_rank, step_in_parts
 from .ranks import Ranks
@@ -125,7 +126,13 @@ class Loop:
     def _next_parts(self, batches: Iterator[Batch]) -> list[Batch]:
         """Those of one update. Any that must wait is copied, since a loader may fill the same arrays again."""
         parts = map(self._augmented, itertools.islice(batches, self._accumulate), itertools.count())
-        return [part.copy() if self._accumulate > 1 else part for part in parts]
+        return [part.map(self._kept) if self._accumulate > 1 else part for part in parts]
+
+    def _kept(self, array: Values) -> Values:
+        if isinstance(array, Borrowed) and array.picks is not None:  # from the arrays that `fit` was given
+            return array
+        with using(self.plans.model.handle) as backend:
+            return backend.snapshot(array)
 
     def _augmented(self, batch: Batch, part: int) -> Batch:
         if not (self._augment and batch.has_samples):
@@ -134,7 +141,8 @@ class Loop:
         purpose += f", part {part}" * (part > 0)
         random = np.random.default_rng(name_hash(model.lowering.seed, f"{purpose}:{model.steps}"))
         x, target = (each[0] if len(each) == 1 else list(each) for each in (batch.x, batch.target))
-        augmented = from_arguments(model.lowering, self._augment(x, target, random), "what augment returns")
+        source = source_for(self.plans, self._metrics)
+        augmented = from_arguments(model.lowering, source, self._augment(x, target, random), "what augment returns")
         return Batch(augmented.x, augmented.target, augmented.weight or batch.weight)
 
     def _culprit(self, parts: Sequence[Batch]) -> str:

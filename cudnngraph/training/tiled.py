@@ -16,7 +16,7 @@ from ..graph.ends import without_levelling
 from ..graph.lowering import Lowering
 from ..graph.ops.levelling import Levelling, sample_runs
 from ..graph.tiling import Box, Tiling
-from ..interchange.arrays import Array
+from ..interchange.arrays import Array, real_array
 from ..runtime.batch import Batch
 from ..runtime.plans import Plans
 from . import batches
@@ -27,13 +27,13 @@ LEAST_TILE = 32
 
 def predict(plans: Plans, x: Any, tile: Any) -> list[Array]:
     lowering, layout = plans.lowering, plans.lowering.graph.layout
-    side, inputs = checks.integer("tile", tile), batches.as_inputs(lowering, x)
+    side, levelling = checks.integer("tile", tile), without_levelling(lowering.graph)[1]
+    inputs = batches.as_inputs(lowering, x, real_array if levelling else plans.source)
     plans.samples_at_once(inputs)  # refuses wrong shapes
     samples, tiling = batches.Samples(lowering, Batch(inputs)), _tiling(lowering, [each.shape for each in inputs])
     at_once = plans.samples_at_once(
         [_window(layout, inputs, index, box) for index, box in enumerate(next(tiling.tiles(side)).windows)]
     )
-    levelling = without_levelling(lowering.graph)[1]
     sample_dims = [tiling.slots[name].dims[1:] for name in lowering.graph.outputs]
     wholes: list[Array] = []
     for start in range(0, samples.count, at_once):

@@ -15,6 +15,7 @@ PLUMBING = (
     "state_arrays",
     "check_output",
     "check_target",
+    "target_bounds",
     "target_for",
     "sum_sizes",
     "figure",

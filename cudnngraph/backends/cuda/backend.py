@@ -1,7 +1,9 @@
 """One GPU, with one stream."""
 
 import ctypes
+import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,10 @@ from ...core.errors import OutOfMemoryError
 from ...core.flags import DataType
 from ...core.wording import show_bytes
 from ...interchange.arrays import Array
-from ...interchange.borrowed import Borrowed
+from ...interchange.borrowed import Borrowed, Bounds
 from ...system.memory import SMALLER_DATA
 from ..interface import Memory, Segment, Task
-from . import borrowing
+from .borrowing import Borrower
 from .compiler import Kernels
 from .nvidia import loading
 from .nvidia.cudnn import Handle
@@ -34,6 +36,7 @@ class CudaBackend(Planner):
         self._kernels = Kernels(self._context)
         self._uploader, self._downloader = Uploader(self._stream), Downloader(self._stream)
         self._early: EarlyUploader | None = None
+        self._borrower = Borrower(self._stream, self._kernels, self._uploader)
         gpu = self._context.device
         libraries = ", ".join(each.title for each in (loading.cudnn(), loading.driver(), loading.nvrtc()))
         self.gpu, self.device = index, f"cuda:{index}"
@@ -75,11 +78,25 @@ class CudaBackend(Planner):
         return array
 
     def source(self, name: str, value: Any) -> Array | Borrowed:
-        on_gpu = None if isinstance(value, np.ndarray) else borrowing.borrow(name, value)
-        return on_gpu or super().source(name, value)
+        closed = not hasattr(self, "_borrower")  # which the caller will be told, when it takes the lock
+        found = None if closed or isinstance(value, np.ndarray) else self._borrower.source(name, value)
+        return super().source(name, value) if found is None else found
 
     def write_borrowed(self, memory: Memory, dtype: DataType, source: Borrowed) -> bool:
-        return borrowing.copy_on_device(self._stream, self._kernels, memory, dtype, source)
+        return self._borrower.copy(memory, dtype, source)
+
+    def checked(self, source: Borrowed, bounds: Sequence[Bounds]) -> Array | Borrowed:
+        if not (unknown := [each for each in bounds if each not in source.within]):
+            return source
+        if self._borrower.keeps(source, unknown):
+            return dataclasses.replace(source, within=(*source.within, *unknown))
+        return super().checked(source, bounds)
+
+    def snapshot(self, source: Array | Borrowed) -> Array | Borrowed:
+        return self._borrower.snapshot(source) if isinstance(source, Borrowed) else super().snapshot(source)
+
+    def borrowing(self) -> AbstractContextManager[None]:
+        return self._borrower.postponed()
 
     def precede(self, stream: int) -> None:
         self._stream.precede(stream)
@@ -109,4 +126,12 @@ class CudaBackend(Planner):
             if not self._faulted:  # the same error again would hide the one that names its cause
                 self.synchronize()
         finally:
-            del self._catalogue, self._kernels, self._uploader, self._early, self._downloader, self._stream
+            del (
+                self._catalogue,
+                self._kernels,
+                self._uploader,
+                self._early,
+                self._downloader,
+                self._borrower,
+                self._stream,
+            )

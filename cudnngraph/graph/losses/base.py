@@ -12,6 +12,7 @@ from ...core.checks import Dims
 from ...core.errors import ArgumentError, UnsupportedError
 from ...core.wording import show_value
 from ...interchange.arrays import Array
+from ...interchange.borrowed import Bounds
 from ..operands import Dense
 from ..site import Steps
 from ..steps import Host
@@ -73,6 +74,13 @@ class Loss:
 
     def check_output(self, dims: Dims) -> None:
         """Refuse an output that this loss makes no sense of."""
+
+    def target_bounds(self, channels: int) -> list[Bounds]:
+        """Values within all of these pass `check_target`. A device can test that by itself."""
+        checking = [term for _, term in terms_of(self) if type(term).check_target is not Loss.check_target]
+        labels = self.target_for(channels) is Target.LABELS
+        highest = channels - 1 if labels else 1
+        return list(dict.fromkeys(Bounds(0, highest, getattr(term, "ignore", None), labels) for term in checking))
 
     def check_target(self, target: Array, channels: int) -> None:
         """Refuse values that this loss makes no sense of."""

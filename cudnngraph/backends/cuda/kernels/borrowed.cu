@@ -9,7 +9,10 @@ constexpr int kAxes = 5;
 enum Item { kBool, kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64, kF16, kF32, kF64, kBF16 };
 
 struct Strided {
-  long long size[kAxes], stride[kAxes];  // a stride is in bytes, and may be zero or negative
+  const char* start;
+  const long long* picks;                       // the indices along one axis, or null
+  long long count, size[kAxes], stride[kAxes];  // from the last axis. A stride is in bytes, and may be zero or negative
+  int axes, picked_axis, item;
 };
 
 template <class Stored>
@@ -48,15 +51,35 @@ DEVICE Real read_item(const char* at, int item) {
   }
 }
 
-// A Tensor, unlike a slot, may have 2^31 elements or more.
-KERNEL convert(const char* source, int item, Strided layout, T* dense, long long count) {
-  for (long long i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
+// Calls body(index, value) for each element. A Tensor, unlike a slot, may have 2^31 of them or more.
+template <class Body>
+DEVICE void for_values(const Strided& array, Body body) {
+  for (long long i = blockIdx.x * kThreads + threadIdx.x; i < array.count; i += gridDim.x * kThreads) {
     long long rest = i, offset = 0;
 #pragma unroll
-    for (int axis = kAxes - 1; axis >= 0; --axis) {
-      offset += rest % layout.size[axis] * layout.stride[axis];
-      rest /= layout.size[axis];
+    for (int axis = 0; axis < kAxes; ++axis) {
+      if (axis >= array.axes) break;
+      const long long further = axis + 1 < array.axes ? rest / array.size[axis] : 0;
+      const long long at = rest - further * array.size[axis];
+      offset += (axis == array.picked_axis ? array.picks[at] : at) * array.stride[axis];
+      rest = further;
     }
-    dense[i] = T(read_item(source + offset, item));
+    body(i, read_item(array.start + offset, array.item));
   }
+}
+
+KERNEL convert(Strided array, T* dense) {
+  for_values(array, [&](long long i, Real value) { dense[i] = T(value); });
+}
+
+// These two are compiled for float64, which holds every label exactly.
+KERNEL convert_labels(Strided array, int* dense) {
+  for_values(array, [&](long long i, Real value) { dense[i] = int(value); });
+}
+
+KERNEL check(Strided array, double low, double high, double ignore, int whole, int* strayed) {
+  for_values(array, [&](long long, Real value) {
+    const bool fits = value >= low && value <= high && (!whole || value == cg::floor_of(value));
+    if (!fits && value != ignore) *strayed = 1;
+  });
 }
