@@ -44,6 +44,7 @@ class Algorithm:
     name: str  # all that the cache, a pin or a model file keeps of it
     workspace_bytes: int = 0
     tf32: bool = False  # float32 operands are rounded to TF32
+    bfloat16: bool = False  # or to bfloat16
     deterministic: bool = True
     failure: str | None = None  # why the back end already knows that it cannot run
     engines: tuple[str, ...] = ()  # the kernels that it shares with other candidates, and so their crashes
@@ -88,6 +89,7 @@ class Backend(ABC):
     description: str  # for people: hardware and library versions
     fingerprint: str  # all that could change which algorithm is best, or what its name means
     dtypes: frozenset[DataType]
+    rounds_to_bfloat16 = False  # it has algorithms for math="bfloat16"
     gpu: int | None = None  # the CUDA device that its memory is on; None for the host
 
     @abstractmethod

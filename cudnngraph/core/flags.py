@@ -100,6 +100,7 @@ class ConvMode(Flag):
 class Math(Flag):
     DEFAULT = "default"
     STRICT = "strict"
+    BFLOAT16 = "bfloat16"
 
 
 class ActivationMode(Flag):

@@ -29,6 +29,13 @@ def any_geometry(random):
     return image(random, inputs, axes), lambda b, x: getattr(b, method)(outputs, kernel, padding=padding, **options)(x)
 
 
+def wide(random):
+    """Enough channels that their packed positions come in patches."""
+    inputs, outputs, kernel = *integers(random, 46, 90, 2), integers(random, 1, 3, 2)
+    method, stride = str(random.choice(["conv", "deconv"])), int(random.integers(1, 3))
+    return (3, inputs, 5, 6), lambda b, x: getattr(b, method)(outputs, kernel, stride=stride)(x)
+
+
 def depthwise(random):
     channels, kernel, stride = int(random.integers(2, 41)), integers(random, 1, 5, 2), int(random.integers(1, 3))
     method = str(random.choice(["conv", "deconv"]))
@@ -94,7 +101,7 @@ def case_of(family, seed):
 
 
 @pytest.mark.parametrize(
-    "family", [any_geometry, depthwise, winograd, winograd_kernels, winograd_wide, region, winograd_region]
+    "family", [any_geometry, wide, depthwise, winograd, winograd_kernels, winograd_wide, region, winograd_region]
 )
 @pytest.mark.parametrize(
     ("seed", "cpu"),

@@ -18,8 +18,8 @@ from ...system.cores import usable_cores
 from ...system.memory import SMALLER_LAYERS, require_room
 from ..host import HostBackend, host_view
 from ..interface import Algorithm, Memory, Task, WholeStep
-from . import convolution, crops, planes, products, rearranging, slices, update, walk  # noqa: F401 (they fill RULES)
-from .machine import RULES, Launch, Launches, Machine, TileShape, address, count_items, indices
+from . import bfloat16, convolution, crops, planes, products, rearranging, slices, update, walk  # noqa: F401 (they fill RULES)
+from .machine import RULES, Launch, Launches, Machine, Product, TileShape, address, count_items, indices
 from .processor import processor_name
 
 try:
@@ -53,14 +53,19 @@ class CpuBackend(HostBackend):
             raise DeviceError(f"CUDNNGRAPH_CPU_ISA is {name!r}, but this processor runs only {', '.join(available)}.")
         self._threads = threads or usable_cores()
         self._kernels = dict(zip((DataType.FLOAT32, DataType.FLOAT64), available[name], strict=True))
+        has_pairs = name == "avx512" and _native.has_bfloat16()
+        pairs = bfloat16.pair_product(has_pairs)
+        self.rounds_to_bfloat16 = pairs is not None
         self._machines = {
             dtype: Machine(
-                dtype, each.lanes, each.block, tuple(map(TileShape._make, each.tile_shapes())), self._threads
+                dtype, each.lanes, each.block, tuple(map(TileShape._make, each.tile_shapes())), self._threads, pairs
             )
             for dtype, each in self._kernels.items()
         }
         self._pool = _native.Pool()
         self.description = f"{processor_name()}, {name}, {self._threads} thread{'s' * (self._threads > 1)}"
+        if pairs is not (Product.PAIRS if has_pairs else None):
+            self.description += ", bfloat16 emulated" if pairs else ", bfloat16 off"
         self.fingerprint = f"cpu: {self.description}"
 
     def write(self, memory: Memory, array: Array) -> None:

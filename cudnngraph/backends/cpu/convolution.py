@@ -8,7 +8,7 @@ from ...core.flags import DataType
 from ...graph.operands import operands
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ..interface import Algorithm, Task
-from . import direct, winograd
+from . import bfloat16, direct, winograd
 from .machine import Launches, Machine, lowers
 
 MOST_WEIGHTS = 2**28  # packed positions are 32-bit, and padding may take eight times the room
@@ -31,8 +31,12 @@ def program_bytes(passes: Sequence[ConvPass], machines: Mapping[DataType, Machin
 
 
 def algorithms(step: ConvPass, machine: Machine) -> list[Algorithm]:
-    plain, fast = list(direct.algorithms(step, machine)), list(winograd.algorithms(step, machine))
-    return fast + plain if fast and fast[0].recipe.cost < 1 else plain + fast
+    plain, fast = list(direct.algorithms(step, machine)), winograd.algorithms(step, machine)
+    cost = fast[0].recipe.cost if fast else 1
+    exact = fast + plain if cost < 1 else plain + fast
+    product = bfloat16.product_for(step, machine)
+    rounding = list(direct.algorithms(step, machine, product)) if product else []
+    return rounding + exact if bfloat16.likely_cost(step) < min(1, cost) else exact + rounding
 
 
 @lowers(ConvForward, ConvData, ConvFilter)

@@ -11,9 +11,21 @@ from ...core.flags import ActivationMode
 from ...graph.operands import Slot
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ...interchange.arrays import Array
-from ..interface import Algorithm, Task
-from . import bands, weights
-from .machine import DEPTHWISE, Launch, Launches, Machine, TileShape, address, count_items, indices, launch, positions
+from ..interface import Algorithm, Memory, Task
+from . import bands, bfloat16, weights
+from .machine import (
+    DEPTHWISE,
+    Launch,
+    Launches,
+    Machine,
+    Product,
+    TileShape,
+    address,
+    count_items,
+    indices,
+    launch,
+    positions,
+)
 from .packing import Packing, Tables
 from .taps import SparseSum, pixel_strides, sparse_sum
 
@@ -22,8 +34,8 @@ MOST_SHAPES = 3  # offered for one pass
 
 
 @lru_cache(256)
-def packing_of(problem: SparseSum, shape: TileShape, machine: Machine) -> Packing:
-    return Packing(problem, shape, machine)
+def packing_of(problem: SparseSum, shape: TileShape, machine: Machine, per_lane: int = 1) -> Packing:
+    return Packing(problem, shape, machine, per_lane)
 
 
 @lru_cache(256)
@@ -31,8 +43,16 @@ def tables_of(packing: Packing, cuts: int, biases: bool) -> Tables:
     return packing.tables(cuts, biases)
 
 
-def problem_of(step: ConvPass) -> SparseSum:
-    return sparse_sum(step.group, backward=isinstance(step, ConvData))
+def problem_of(step: ConvPass, product: int = Product.PLAIN) -> SparseSum:
+    group = step.group
+    if product and isinstance(step, ConvFilter):
+        group = group.with_batch(bfloat16.halved(group.branches[0].batch))
+    return sparse_sum(group, backward=isinstance(step, ConvData))
+
+
+def _per_lane(step: ConvPass, product: int) -> int:
+    """Input channels."""
+    return 2 if product and not isinstance(step, ConvFilter) else 1
 
 
 def finish_arguments(step: ConvForward | ConvData, machine: Machine, bias: Array | None) -> dict[str, Any]:
@@ -68,25 +88,34 @@ class Direct:
     shape: TileShape
     copies: int = 1
 
+    def packing(self, step: ConvPass, machine: Machine) -> Packing:
+        product = self.shape.product
+        return packing_of(problem_of(step, product), self.shape, machine, _per_lane(step, product))
+
+    def workspace_sizes(self, step: ConvPass, machine: Machine) -> list[int]:
+        """Of any slots in bfloat16, then of the further copies of a gradient."""
+        paired = bfloat16.copy_bytes(step, machine) if self.shape.product else []
+        size = self.packing(step, machine).size if self.copies > 1 else 0
+        return [*paired, (self.copies - 1) * size * machine.dtype.itemsize]
+
     def launches(self, step: ConvPass, task: Task, machine: Machine) -> Launches:
-        packing = packing_of(problem_of(step), self.shape, machine)
+        sizes = self.workspace_sizes(step, machine)
+        *paired, others = (task.workspace.slice(sum(sizes[:index]), size) for index, size in enumerate(sizes))
         if isinstance(step, ConvFilter):
-            return _correlate(step, task, packing, self.copies)
+            return _correlate(step, task, self.packing(step, machine), self.copies, paired, others)
         assert isinstance(step, ConvForward | ConvData)
-        return _gather(step, task, packing)
+        return _gather(step, task, self.packing(step, machine), paired)
 
 
-def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
-    problem = problem_of(step)
-    shapes = likely_shapes(problem, machine, isinstance(step, ConvFilter))
-    copies = _copies(problem, machine)
-    if isinstance(step, ConvFilter) and copies > 1:
-        for shape in shapes:
-            nbytes = (copies - 1) * packing_of(problem, shape, machine).size * machine.dtype.itemsize
-            yield Algorithm(f"split {_name(shape, machine)}", nbytes, family="split", recipe=Direct(shape, copies))
-        shapes = shapes[:1]
-    for shape in shapes:
-        yield Algorithm(f"direct {_name(shape, machine)}", family="direct", recipe=Direct(shape))
+def algorithms(step: ConvPass, machine: Machine, product: int = Product.PLAIN) -> Iterator[Algorithm]:
+    problem, per_lane = problem_of(step, product), _per_lane(step, product)
+    shapes = likely_shapes(problem, machine, isinstance(step, ConvFilter), product)
+    copies = _copies(problem, machine) if isinstance(step, ConvFilter) else 1
+    recipes = [Direct(shape, copies) for shape in shapes] + [Direct(shape) for shape in shapes[:1] if copies > 1]
+    for recipe in recipes:
+        family = "bfloat16 " * bool(product) + ("split" if recipe.copies > 1 else "direct")
+        name, nbytes = f"{family} {_name(recipe.shape, machine, per_lane)}", sum(recipe.workspace_sizes(step, machine))
+        yield Algorithm(name, nbytes, bfloat16=bool(product), family=family, recipe=recipe)
 
 
 def _copies(problem: SparseSum, machine: Machine) -> int:
@@ -98,24 +127,30 @@ def _copies(problem: SparseSum, machine: Machine) -> int:
     )
 
 
-def _name(shape: TileShape, machine: Machine) -> str:
+def _name(shape: TileShape, machine: Machine, per_lane: int) -> str:
     """Input channels by output channels of a tile, and how many inputs share a register."""
-    size = "depthwise" if shape == DEPTHWISE else f"{machine.tile_inputs(shape)}x{machine.tile_outputs(shape)}"
-    return f"{size}/{shape.fold}" if shape.fold > 1 else size
+    inputs, fold = machine.tile_inputs(shape) * per_lane, shape.fold * per_lane
+    size = "depthwise" if shape == DEPTHWISE else f"{inputs}x{machine.tile_outputs(shape)}"
+    return f"{size}/{fold}" if fold > 1 else size
 
 
 @lru_cache(256)
-def likely_shapes(problem: SparseSum, machine: Machine, for_weights: bool) -> list[TileShape]:
+def likely_shapes(
+    problem: SparseSum, machine: Machine, for_weights: bool, product: int = Product.PLAIN
+) -> list[TileShape]:
     """The few tile shapes that a simple model of wasted lanes and of loads favours."""
     x_channels, y_channels = problem.channels
     if len(problem.group.branches) == 1 and 1 < problem.group.branches[0].groups == x_channels == y_channels:
-        return [DEPTHWISE]
+        return [] if product else [DEPTHWISE]
     widths = [y_channels] if problem.backward else [len(each) for each in problem.group.channel_ranges]
     width = min(y_channels, max(machine.block, max(widths) // problem.group.branches[0].groups))
     registers = 24 if max(shape.vectors for shape in machine.tile_shapes) > 3 else 12
     costs = {}
-    for shape in (each for each in machine.tile_shapes if each != DEPTHWISE):
-        per_vector, run = machine.lanes // shape.fold, shape.fold * shape.depth
+    for shape in (each for each in machine.tile_shapes if each != DEPTHWISE and each.product == product):
+        per_vector, run = (
+            machine.lanes // shape.fold,
+            shape.fold * shape.depth * (2 if product and not for_weights else 1),
+        )
         outputs, needed = shape.vectors * per_vector, -(-width // per_vector)
         if shape.vectors > needed or (outputs % machine.block and (outputs < y_channels or outputs > machine.block)):
             continue
@@ -135,9 +170,17 @@ def _launch(kernel: str, items: int, tables: Tables, /, **arguments: Any) -> Lau
     return Launch(kernel, items, {"sections": tables.sections, **arguments}, holds=tables)
 
 
-def _gather(step: ConvForward | ConvData, task: Task, packing: Packing) -> Launches:
+def _gather(step: ConvForward | ConvData, task: Task, packing: Packing, paired: list[Memory]) -> Launches:
     problem, machine, tables = packing.problem, packing.machine, tables_of(packing, 1, False)
-    pack, packed, bias = weights.pack_forward(step, task, machine, packing.size, packing.weight_positions)
+    x: Slot | Memory = step.x if isinstance(step, ConvForward) else step.dy
+    if paired:
+        assert isinstance(x, Slot)
+        yield bfloat16.pair_channels(x, paired[0], machine)
+        x, packed = paired[0], machine.zeros(packing.size // 2)
+        yield weights.move("PackRoundedWeights", task, packed, zip(step.weights, packing.weight_positions, strict=True))
+        pack, _, bias = weights.pack_forward(step, task, machine, 0, ())  # the biases alone
+    else:
+        pack, packed, bias = weights.pack_forward(step, task, machine, packing.size, packing.weight_positions)
     yield pack
     mask: Any = output_mask(step)
     yield from clear_inactive(step, machine)
@@ -158,7 +201,7 @@ def _gather(step: ConvForward | ConvData, task: Task, packing: Packing) -> Launc
         "Gather",
         len(rows),
         tables,
-        x=step.x if isinstance(step, ConvForward) else step.dy,
+        x=x,
         weights=packed,
         lattice=packing.lattice(),
         bands=indices(rows),
@@ -168,8 +211,12 @@ def _gather(step: ConvForward | ConvData, task: Task, packing: Packing) -> Launc
     )
 
 
-def _correlate(step: ConvFilter, task: Task, packing: Packing, copies: int) -> Launches:
+def _correlate(
+    step: ConvFilter, task: Task, packing: Packing, copies: int, paired: list[Memory], others: Memory
+) -> Launches:
     problem, machine = packing.problem, packing.machine
+    yield from (bfloat16.pair_samples(*each, machine) for each in zip((step.x, step.dy), paired, strict=False))
+    x, dy = paired or (step.x, step.dy)
     threads_per_copy = -(-min(machine.threads, bands.wanted_items(problem, machine)) // copies)
     cuts = 1 if len(packing.strips) % threads_per_copy == 0 else threads_per_copy
     tables, packed = tables_of(packing, cuts, any(step.biases)), machine.zeros(packing.size)
@@ -180,7 +227,7 @@ def _correlate(step: ConvFilter, task: Task, packing: Packing, copies: int) -> L
     shares = []
     own_boxes = bands.shared_out(boxes, copies)
     for copy, own in enumerate(own_boxes):
-        start = task.workspace.address + (copy - 1) * packed.nbytes if copy else address(task, packed)
+        start = others.address + (copy - 1) * packed.nbytes if copy else address(task, packed)
         runs = bands.shared_out(range(len(tables.sections)), threads_per_copy)
         bounds = itertools.pairwise([*(tables.starts[run[0]] for run in runs), packing.size])
         for run, (first, stop) in zip(runs, bounds, strict=True):
@@ -190,14 +237,14 @@ def _correlate(step: ConvFilter, task: Task, packing: Packing, copies: int) -> L
         "Correlate",
         len(shares),
         tables,
-        x=step.x,
-        dy=step.dy,
-        dy_plane=machine.slot_plane(step.dy),
+        x=x,
+        dy=dy,
+        dy_plane=machine.plane(problem.positions[1]),
         lattice=packing.lattice(),
         bands=indices(band_rows),
         shares=indices(shares),
         mask=step.mask,
     )
-    yield from weights.sum_copies(packed, task.workspace, len(own_boxes) - 1, machine)
+    yield from weights.sum_copies(packed, others, len(own_boxes) - 1, machine)
     places = [*packing.weight_positions, *weights.bias_places(step.group, packing.bias_positions)]
     yield weights.move("UnpackGradients", task, packed, zip(step.weights + step.biases, places, strict=True))

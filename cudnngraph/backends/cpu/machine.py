@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,12 +21,21 @@ MOST_CHUNKS = 64  # of one block of a slot
 LEAST_CHUNK = 2048  # positions: fewer are not worth another thread
 
 
+class Product(IntEnum):
+    """What a lane multiplies: one number, or a pair of bfloat16."""
+
+    PLAIN = 0
+    PAIRS = 1
+    EMULATED_PAIRS = 2
+
+
 class TileShape(NamedTuple):
     """native/kernels/tiles.h explains the terms."""
 
     fold: int
     depth: int
     vectors: int
+    product: int = Product.PLAIN
 
 
 DEPTHWISE = TileShape(0, 1, 1)
@@ -38,6 +48,7 @@ class Machine:
     block: int  # channels that are stored together
     tile_shapes: tuple[TileShape, ...]
     threads: int
+    pair_product: Product | None = None
 
     def blocks(self, channels: int) -> int:
         return -(-channels // self.block)

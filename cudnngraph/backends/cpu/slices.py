@@ -47,7 +47,7 @@ class Slicing:
         """Those of the whole batch, but for splitting among threads."""
 
         def alike(step: steps.ConvPass, chosen: Algorithm) -> Algorithm:
-            offered = self.lane.algorithms(step, 0, False)
+            offered = [each for each in self.lane.algorithms(step, 0, False) if each.bfloat16 <= chosen.bfloat16]
             return next((each for each in offered if each.name == chosen.name.replace("split", "direct")), offered[0])
 
         pairs = zip(self.steps, self.whole.algorithms, strict=True)

@@ -1,6 +1,8 @@
 """Moving weights and their gradients between their dense order and a packed one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +13,18 @@ from ..interface import Memory, Task
 from .machine import Launch, Launches, Machine, address, bits, count_items, indices, launch
 
 PIECE = 8192  # elements that one item moves
+ONE_PATCH = np.zeros(2, np.int32)
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The packed positions of a matrix whose patches have a few patterns. They take far less room than a full list."""
+
+    patterns: Array  # int32 (patterns, rows, columns)
+    patches: Array  # int32 (down, across, 2): as the C++ struct Patch
+
+
+Positions: TypeAlias = Array | Patches
 
 
 def output_row(task: Task, output: Output) -> tuple[int, int, int]:
@@ -19,19 +33,36 @@ def output_row(task: Task, output: Output) -> tuple[int, int, int]:
 
 
 def move(
-    kernel: str, task: Task, packed: Array | Memory, pairs: Iterable[tuple[Dense | Output | None, Array]]
+    kernel: str, task: Task, packed: Array | Memory, pairs: Iterable[tuple[Dense | Output | None, Positions]]
 ) -> Launch:
-    """PackWeights or UnpackGradients, for pairs of a dense array and the packed position of each of its elements."""
-    rows, held = [], []
+    """PackWeights or UnpackGradients, for pairs of a dense array and the packed positions of its elements."""
+    tables, held = [np.empty((0, 8), np.int64)], []
     for dense, positions in pairs:
         if dense:
-            output = dense if isinstance(dense, Output) else Output(dense)
-            start, *scalars = output_row(task, output)
+            tables.append(_pieces(task, dense if isinstance(dense, Output) else Output(dense), positions))
             held.append(positions)
-            for first in range(0, len(positions), PIECE):
-                piece = positions[first : first + PIECE]
-                rows.append((start + first * output.array.dtype.itemsize, *scalars, address(task, piece), len(piece)))
-    return Launch(kernel, len(rows), {"pieces": indices(rows), "packed": packed}, holds=held)
+    pieces = np.concatenate(tables)
+    return Launch(kernel, len(pieces), {"pieces": pieces, "packed": packed}, holds=held)
+
+
+def _pieces(task: Task, output: Output, positions: Positions) -> Array:
+    """Rows of the C++ struct Piece."""
+    fields: tuple[Array | int, ...]
+    if isinstance(positions, Patches):
+        height, width = positions.patterns.shape[1:]
+        rows, columns = output.array.dims[0], output.array.size // output.array.dims[0]
+        down = np.arange(len(positions.patches))
+        patches = address(task, positions.patches) + down * positions.patches[0].nbytes
+        firsts, heights = down * height * columns, np.minimum(height, rows - down * height)
+        fields = address(task, positions.patterns), patches, heights, columns, width
+    else:
+        firsts = np.arange(0, len(positions), PIECE)
+        patterns, counts = address(task, positions) + firsts * 4, np.minimum(PIECE, len(positions) - firsts)
+        fields = patterns, address(task, ONE_PATCH), 1, counts, PIECE
+    start, *scalars = output_row(task, output)
+    return indices(
+        np.column_stack(np.broadcast_arrays(start + firsts * output.array.dtype.itemsize, *scalars, *fields))
+    )
 
 
 def bias_places(group: steps.ConvGroup, positions: Array) -> list[Array]:
@@ -40,14 +71,14 @@ def bias_places(group: steps.ConvGroup, positions: Array) -> list[Array]:
 
 
 def pack_forward(
-    step: steps.ConvForward | steps.ConvData, task: Task, machine: Machine, size: int, positions: list[Array]
+    step: steps.ConvForward | steps.ConvData, task: Task, machine: Machine, size: int, positions: Sequence[Positions]
 ) -> tuple[Launch, Array, Array | None]:
     """The launch that packs a pass's weights, the packed array, and the biases at its end, in whole blocks."""
     biases = step.biases if isinstance(step, steps.ConvForward) and any(step.biases) else ()
     bias_count = machine.blocks(step.group.channel_ranges[-1].stop) * machine.block if biases else 0
     packed = machine.zeros(size + bias_count)
     places = bias_places(step.group, np.arange(size, size + bias_count, dtype=np.int32))
-    pairs = [*zip(step.weights, positions, strict=True), *zip(biases, places, strict=False)]
+    pairs = [*zip(step.weights, positions, strict=False), *zip(biases, places, strict=False)]
     return move("PackWeights", task, packed, pairs), packed, packed[size:] if biases else None
 
 

@@ -12,7 +12,7 @@ from ...graph.operands import Dense, operands
 from ...interchange import arrays
 from ...interchange.arrays import Array
 from ...system.memory import SMALLER_DATA, require_room
-from .trial import TOLERANCES
+from .trial import TOLERANCES, precision
 
 LAYER_BY_LAYER = Algorithm("layer by layer")
 TEMPORARIES = 3  # while an array is filled or compared
@@ -42,7 +42,7 @@ class StepTrial:
         return self._backend.compile([Task(self._whole, self._memory, workspace.slice(0, 0), workspace, algorithm)])
 
     def tolerance(self, algorithm: Algorithm) -> float:
-        return TOLERANCES[next(operands(self._whole.steps)).dtype]
+        return TOLERANCES[precision(self._whole, algorithm)]
 
     def error(self, segment: Segment, run: Callable[[Segment], None] = operator.call) -> float:
         """Run a candidate, and give the worst relative L2 error among all the arrays."""

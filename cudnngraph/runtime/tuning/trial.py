@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backends.interface import Algorithm, Backend, Memory, Segment, WholeStep
 from ...backends.reference import ReferenceBackend
-from ...core.flags import ActivationMode, DataType
+from ...core.flags import ActivationMode, DataType, Math
 from ...graph.activations import Activation
 from ...graph.operands import Dense, Operand, Output, Slot, map_operands, operands
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
@@ -57,6 +57,9 @@ def anonymous(step: ConvPass) -> ConvPass:
 
 
 def precision(step: ConvPass | WholeStep, algorithm: Algorithm) -> str:
+    parts = step.algorithms if isinstance(step, WholeStep) else (algorithm,)
+    if any(each and each.bfloat16 for each in parts):
+        return "bfloat16"
     return "tf32" if algorithm.tf32 else str(_slots(step)[0].dtype)
 
 
@@ -90,7 +93,8 @@ class Trial:
         return self._bench.compile(algorithm, workspace)
 
     def tolerance(self, algorithm: Algorithm) -> float:
-        return TOLERANCES[precision(self._step, algorithm)]
+        """Where they may be rounded to bfloat16, the data are of that type already, so it excuses no error."""
+        return TOLERANCES[precision(self._step, dataclasses.replace(algorithm, bfloat16=False))]
 
     def error(self, segment: Segment, run: Callable[[Segment], None] = operator.call) -> float:
         """Run a candidate, and give the worst relative error among its results, in L2 or at its peak."""
@@ -118,6 +122,8 @@ class Trial:
 def _random_inputs(step: ConvPass, repeats: Repeats, batch: int, random: np.random.Generator) -> dict[Operand, Array]:
     masks = (step.mask, step.keep if isinstance(step, ConvData) else None)
     dtype, results = _slots(step)[0].dtype, step.writes
+    if dtype is DataType.FLOAT32 and step.group.math is Math.BFLOAT16:
+        dtype = DataType.BFLOAT16
     data: dict[Operand, Array] = {}
     for operand in operands(step):
         if operand in results:

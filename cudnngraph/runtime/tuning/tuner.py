@@ -35,6 +35,8 @@ AHEAD = 24  # passes that the back end is told of at once, so that it can compil
 
 OWN_SEARCH = Algorithm("the device's own search")  # it runs kernels too
 UNCHECKED = "Not checked against the reference: {} of {} passes, which take the device's first guess."
+NO_BFLOAT16 = 'math="bfloat16" changes nothing: this device has no such kernels.'
+NOT_TAKEN = 'math="bfloat16" changes nothing: no pass takes a kernel that rounds to it.'
 
 
 class Search(Flag):
@@ -128,6 +130,9 @@ class Tuner:
             if WHOLE in self._settings.pin or self._backend.schedules(whole):
                 choose(whole, whole, WHOLE)
         self._notes += [UNCHECKED.format(len(guesses), len(passes))] if guesses else []
+        asked = any(step.group.math is Math.BFLOAT16 for step in passes)
+        if asked and not any(each.bfloat16 for each in self._tuned.values()):
+            self._notes.append(NOT_TAKEN if self._backend.rounds_to_bfloat16 else NO_BFLOAT16)
         if self._cache and any(each.source != "cached" for each in decided.values()):
             self._cache.prune()
             self._notes += [self._cache.problem] if self._cache.problem else []

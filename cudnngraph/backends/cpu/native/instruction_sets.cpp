@@ -28,4 +28,12 @@ std::vector<InstructionSet> usable_instruction_sets() {
   return sets;
 }
 
+bool has_bfloat16() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace cg

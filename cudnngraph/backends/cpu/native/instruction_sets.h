@@ -17,4 +17,7 @@ struct InstructionSet {
 // Best first.
 std::vector<InstructionSet> usable_instruction_sets();
 
+// Whether the avx512 kernels can multiply pairs of bfloat16.
+bool has_bfloat16();
+
 }  // namespace cg

@@ -48,9 +48,13 @@ class Kernel {
   const Arguments* arguments_;
 };
 
+// What a lane multiplies: one number, or a pair of bfloat16 (kernels/bfloat16.h).
+enum class Product { kPlain, kPairs, kEmulatedPairs };
+
 // A register tile of the convolution kernels; kernels/tiles.h explains the terms.
 struct TileShape {
   int fold, depth, vectors;
+  Product product = Product::kPlain;
 };
 
 // The kernels for one instruction set and element type.

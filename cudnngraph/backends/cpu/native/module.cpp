@@ -31,7 +31,7 @@ nb::list tile_shapes(const KernelSet& kernels) {
   nb::list shapes;
   for (int index = 0; index < kernels.tile_shape_count; ++index) {
     const TileShape& shape = kernels.tile_shapes[index];
-    shapes.append(nb::make_tuple(shape.fold, shape.depth, shape.vectors));
+    shapes.append(nb::make_tuple(shape.fold, shape.depth, shape.vectors, int(shape.product)));
   }
   return shapes;
 }
@@ -63,4 +63,5 @@ NB_MODULE(_native, m) {
       .def("run", &Pool::run, nb::call_guard<nb::gil_scoped_release>())
       .def("stop", &Pool::stop);
   m.def("instruction_sets", &instruction_sets);
+  m.def("has_bfloat16", &has_bfloat16);
 }

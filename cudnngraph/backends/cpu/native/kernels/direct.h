@@ -268,12 +268,17 @@ struct Correlate : Kernel {
     });
     for (int first = 0; section.bias >= 0 && first < tiles.outputs; first += kBlock) {
       const Real* block = gradients + first / kBlock * dy_plane;
+      const bool paired = kTileShapes.shapes[section.shape].product != Product::kPlain;
+      const auto at = [&](Index p) {
+        const Pack values = load<Pack>(block + pixels.outputs[p]);
+        return paired ? unpaired(values) : values;
+      };
       Pack sums[4] = {};  // several, to hide the latency of adding
       Index p = 0;
       for (; p + 4 <= pixels.count; p += 4) {
-        CG_UNROLL for (int i = 0; i < 4; ++i) sums[i] += load<Pack>(block + pixels.outputs[p + i]);
+        CG_UNROLL for (int i = 0; i < 4; ++i) sums[i] += at(p + i);
       }
-      for (; p < pixels.count; ++p) sums[1] += load<Pack>(block + pixels.outputs[p]);
+      for (; p < pixels.count; ++p) sums[1] += at(p);
       store(packed + section.bias + first,
             load<Pack>(packed + section.bias + first) + (sums[0] + sums[1] + sums[2] + sums[3]));
     }

@@ -4,10 +4,10 @@
 // A register holds kLanes / fold outputs, each as `fold` partial sums over neighbouring input channels. That is
 // how 16 lanes stay busy on a branch of 8 channels, and 8 lanes on an output of 1. A tap covers `depth * fold`
 // input channels at one offset, and a tile `vectors` registers of outputs. The weights of a tap are packed as
-// (depth, outputs, fold).
+// (depth, outputs, fold). A pair of bfloat16 counts as one number here.
 #pragma once
 
-#include "simd.h"
+#include "bfloat16.h"
 
 namespace cg {
 namespace {
@@ -39,7 +39,7 @@ CG_INLINE void store_folded(const Wide (&partial)[kCount], Real* sums) {
 }
 
 // sums[pixel][output] = the sum over taps and their channels of x[pixel + tap] * weights.
-template <int kFold, int kDepth, int kVectors, int kPixels>
+template <Product kProduct, int kFold, int kDepth, int kVectors, int kPixels>
 void gather_tile(const Real* x, const Index* pixels, const Tap* tap, const Tap* end, const Real* weights, Real* sums) {
   Wide partial[kPixels * kVectors];
   const Real* centres[kPixels];
@@ -53,7 +53,7 @@ void gather_tile(const Real* x, const Index* pixels, const Tap* tap, const Tap* 
       CG_UNROLL for (int v = 0; v < kVectors; ++v) w[v] = load<Wide>(packed + (d * kVectors + v) * kLanes);
       CG_UNROLL for (int p = 0; p < kPixels; ++p) {
         const Wide inputs = cycled<kFold>(centres[p] + offset + d * kFold, Lanes<Wide>{});
-        CG_UNROLL for (int v = 0; v < kVectors; ++v) partial[p * kVectors + v] += inputs * w[v];
+        CG_UNROLL for (int v = 0; v < kVectors; ++v) multiply_add<kProduct>(partial[p * kVectors + v], inputs, w[v]);
       }
     }
   }
@@ -67,7 +67,7 @@ struct PixelSpan {
 };
 
 // The transpose of gather_tile: dw[tap] += the sum over pixels of x[pixel + tap] * dy[pixel], for `count` taps.
-template <int kFold, int kDepth, int kVectors, int kTaps>
+template <Product kProduct, int kFold, int kDepth, int kVectors, int kTaps>
 void correlate_tile(const Real* x, const Real* dy, Index dy_plane, const PixelSpan& pixels, const Tap* taps, int count,
                     Real* dw) {
   constexpr int kPerTap = kDepth * kVectors, kOutputs = kLanes / kFold;
@@ -87,7 +87,9 @@ void correlate_tile(const Real* x, const Real* dy, Index dy_plane, const PixelSp
     CG_UNROLL for (int t = 0; t < kTaps; ++t) {
       CG_UNROLL for (int d = 0; d < kDepth; ++d) {
         const Wide inputs = cycled<kFold>(shifted[t] + offset + d * kFold, Lanes<Wide>{});
-        CG_UNROLL for (int v = 0; v < kVectors; ++v) sums[t][d * kVectors + v] += inputs * gradients[v];
+        CG_UNROLL for (int v = 0; v < kVectors; ++v) {
+          multiply_add<kProduct>(sums[t][d * kVectors + v], inputs, gradients[v]);
+        }
       }
     }
   }
@@ -135,9 +137,9 @@ struct TileShapes {
   TileShape shapes[64] = {};
   int count = 0;
 
-  constexpr void add(int fold, int depth, int most_vectors) {
+  constexpr void add(int fold, int depth, int most_vectors, Product product = Product::kPlain) {
     for (int vectors = 1; vectors <= most_vectors && depth * fold <= kBlock; ++vectors) {
-      shapes[count++] = {fold, depth, vectors};
+      shapes[count++] = {fold, depth, vectors, product};
     }
   }
   constexpr TileShapes() {
@@ -149,6 +151,10 @@ struct TileShapes {
     }
     for (int depth = 1; depth <= 4; depth *= 2) add(kLeastFold, depth, kMostVectors);
     for (int fold = 2 * kLeastFold; fold <= kBlock; fold *= 2) add(fold, kBlock / fold, kMostVectors);
+    for (int depth = larger(1, kBlock / 4 / kLeastFold); 2 * depth * kLeastFold <= kBlock; depth *= 2) {
+      add(kLeastFold, depth, kMostVectors, Product::kEmulatedPairs);
+      if (kHasPairInstruction) add(kLeastFold, depth, kMostVectors, Product::kPairs);
+    }
   }
 };
 constexpr TileShapes kTileShapes;
@@ -164,8 +170,8 @@ CG_INLINE int size_for(Index count, int most) {
 
 struct Tiles {
   int pixels, taps, outputs;
-  decltype(&gather_tile<1, 1, 1, 1>) gather[kSizes];
-  decltype(&correlate_tile<1, 1, 1, 1>) correlate[kSizes];
+  decltype(&gather_tile<Product::kPlain, 1, 1, 1, 1>) gather[kSizes];
+  decltype(&correlate_tile<Product::kPlain, 1, 1, 1, 1>) correlate[kSizes];
 };
 
 template <int kShape, int... kSize>
@@ -179,11 +185,12 @@ constexpr Tiles tiles_of(std::integer_sequence<int, kSize...>) {
             {gather_depthwise<part_of(kPixels, kSize)>...},
             {correlate_depthwise<part_of(kTaps, kSize)>...}};
   } else {
+    constexpr int kLeast = s.product == Product::kEmulatedPairs ? kSizes - 1 : 0;  // which is only for checks
     return {kPixels,
             kTaps,
             s.vectors * kLanes / s.fold,
-            {gather_tile<s.fold, s.depth, s.vectors, part_of(kPixels, kSize)>...},
-            {correlate_tile<s.fold, s.depth, s.vectors, part_of(kTaps, kSize)>...}};
+            {gather_tile<s.product, s.fold, s.depth, s.vectors, part_of(kPixels, larger(kLeast, kSize))>...},
+            {correlate_tile<s.product, s.fold, s.depth, s.vectors, part_of(kTaps, larger(kLeast, kSize))>...}};
   }
 }
 

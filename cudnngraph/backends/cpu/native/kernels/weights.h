@@ -1,6 +1,7 @@
 // Weights on their way into and out of the packed order.
 #pragma once
 
+#include "bfloat16.h"
 #include "vector_math.h"
 
 namespace cg {
@@ -14,23 +15,47 @@ struct Output {
   void put(Index at, double result) const { to[at] = alpha * result + (beta == 0 ? 0 : beta * to[at]); }
 };
 
-// Part of a dense parameter, and the packed position of each of its elements.
+// Rows of a dense parameter, cut into patches of `width` columns. A patch goes to the packed positions that one of a
+// few patterns gives, counted from its own start.
 struct Piece {
+  struct Patch {
+    std::int32_t start, pattern;
+  };
   Output dense;
-  const std::int32_t* positions;
-  Index count;
+  const std::int32_t* patterns;
+  const Patch* patches;
+  Index rows, columns, width;
+
+  // Calls `visit(dense position, packed position)`.
+  template <class Visit>
+  void each(Visit visit) const {
+    const Patch* patch = patches;
+    for (Index first = 0; first < columns; first += width, ++patch) {
+      const Index count = smaller(width, columns - first), start = patch->start;
+      const std::int32_t* pattern = patterns + patch->pattern;
+      for (Index row = 0; row < rows; ++row, pattern += width) {
+        CG_UNROLL_4 for (Index i = 0; i < count; ++i) visit(row * columns + first + i, start + pattern[i]);
+      }
+    }
+  }
 };
 
-// Positions that no weight goes to stay zero for good. An item is a piece.
+// Positions that no weight goes to stay zero for good. Words of 16 bits are bfloat16. An item is a piece.
+template <class Stored>
 struct PackWeights : Kernel {
   using Kernel::Kernel;
   const Piece* pieces = arg("pieces");
-  Real* packed = arg("packed");
+  Stored* packed = arg("packed");
 
   void run(Index item) const override {
     const Piece piece = pieces[item];
-    Real* const to = packed;
-    for (Index i = 0; i < piece.count; ++i) to[piece.positions[i]] = piece.dense.to[i];
+    piece.each([to = packed, from = piece.dense.to](Index dense, Index place) {
+      if constexpr (sizeof(Stored) == 2) {
+        to[place] = rounded<std::uint32_t>(float(from[dense])) >> 16;
+      } else {
+        to[place] = from[dense];
+      }
+    });
   }
 };
 
@@ -61,9 +86,9 @@ struct UnpackGradients : Kernel {
     const Piece piece = pieces[item];
     const Real *const from = packed, alpha = piece.dense.alpha;
     if (piece.dense.beta == 0) {
-      for (Index i = 0; i < piece.count; ++i) piece.dense.to[i] = alpha * from[piece.positions[i]];
+      piece.each([&](Index dense, Index place) { piece.dense.to[dense] = alpha * from[place]; });
     } else {
-      for (Index i = 0; i < piece.count; ++i) piece.dense.put(i, from[piece.positions[i]]);
+      piece.each([&](Index dense, Index place) { piece.dense.put(dense, from[place]); });
     }
   }
 };
