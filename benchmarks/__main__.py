@@ -10,7 +10,7 @@ from .shapes import SHAPES
 from .timing import ROUNDS
 
 ROWS = (*TRAINING, *SHAPES)
-SECTIONS = ("training", "region", "shapes", "inference", "cores", "scaling", "memory", "tuning")
+SECTIONS = ("training", "bfloat16", "region", "shapes", "inference", "cores", "scaling", "memory", "tuning")
 
 # These spare PyTorch thousands of page faults a step. The C library reads them as the process starts.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_TOP_PAD_": "268435456"}

@@ -1,6 +1,7 @@
 """A network of ours as a PyTorch module with the same weights, written as a PyTorch user would write it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,9 +79,11 @@ class Twin(torch.nn.Module):
 class Variant:
     channels_last: bool
     compiled: bool
+    autocast: bool = False  # to bfloat16
 
     def __str__(self) -> str:
-        return f"{'compiled' if self.compiled else 'eager'}, {'channels_last' if self.channels_last else 'contiguous'}"
+        layout = "channels_last" if self.channels_last else "contiguous"
+        return f"{'compiled' if self.compiled else 'eager'}, {layout}{', autocast' * self.autocast}"
 
     def memory_format(self, ndim: int) -> torch.memory_format:
         last = {4: torch.channels_last, 5: torch.channels_last_3d} if self.channels_last else {}
@@ -117,7 +120,8 @@ def training_step(network: cg.Network, variant: Variant, x: Any, target: Any) ->
             variant.tensor(each).requires_grad_(wanted) for each, wanted in zip(as_list(x), wants_dx, strict=True)
         ]
         optimizer.zero_grad()
-        loss = loss_of(inputs, [variant.tensor(each) for each in as_list(target)])
+        with torch.autocast("cpu", torch.bfloat16) if variant.autocast else nullcontext():
+            loss = loss_of(inputs, [variant.tensor(each) for each in as_list(target)])
         loss.backward()
         optimizer.step()
         return loss.item()

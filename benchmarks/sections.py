@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 import cudnngraph as cg
+from cudnngraph.backends.cpu import CpuBackend
 from cudnngraph.graph.steps import ConvForward, ConvPass
 from cudnngraph.runtime.lifecycle import model_of
 
@@ -26,6 +27,7 @@ from .timing import finalists, fma_peak, laps, race
 Rows = Iterator[tuple[str, ...]]
 
 MAIN_WORKLOADS = ("digits", "photo", "dense", "classifier", "roman")
+BFLOAT16_WORKLOADS = ("photo", "unet", "unet-wide", "unet-3d", "dncnn")
 OURS = "cudnngraph"
 
 
@@ -64,8 +66,8 @@ class Bench:
         flops = sum(branch.flops for step in steps if isinstance(step, passes) for branch in step.group.branches)
         return f"{flops / seconds / self.peak:.0%}"
 
-    def network(self, build: Build, threads: int | None = None) -> cg.Network:
-        return build(cg.Builder(cg.Handle("cpu", threads=threads or self.threads), seed=0))
+    def network(self, build: Build, threads: int | None = None, math: str = "default") -> cg.Network:
+        return build(cg.Builder(cg.Handle("cpu", threads=threads or self.threads), seed=0, math=math))
 
     def own_step(self, network: cg.Network, **data: Any) -> Callable[[], float]:
         x, target = workloads.batch(network, **data)
@@ -73,17 +75,22 @@ class Bench:
         network.init_workspace(cache=False)
         return lambda: float(network.train_step(x, target))
 
-    def duel(self, network: cg.Network, **extras: Callable[[], object]) -> tuple[dict[Any, float], peer.Variant]:
+    def duel(
+        self, network: cg.Network, autocast: bool = False, **extras: Callable[[], object]
+    ) -> tuple[dict[Any, float], peer.Variant]:
         """Everyone's time for a training step from the same weights, and PyTorch's best variant."""
         torch.compiler.reset()
+        variants = self.variants + [replace(each, autocast=True) for each in self.variants if autocast]
         steps: dict[Any, Any] = {
-            each: peer.training_step(network, each, *workloads.batch(network)) for each in self.variants
+            each: peer.training_step(network, each, *workloads.batch(network)) for each in variants
         }
         steps[OURS] = self.own_step(network)
         for _ in range(2):  # the second loss has been through the gradients and the update
             losses = [step() for step in steps.values()]
-            np.testing.assert_allclose(losses, losses[-1], rtol=1e-3, err_msg="the contenders disagree")
-        rivals = finalists({each: steps[each] for each in self.variants})
+            np.testing.assert_allclose(
+                losses, losses[-1], rtol=2e-2 if autocast else 1e-3, err_msg="the contenders disagree"
+            )
+        rivals = finalists({each: steps[each] for each in variants})
         best = race(rivals | {OURS: steps[OURS]} | extras, self.rounds)
         return best, min(rivals, key=best.__getitem__)
 
@@ -109,6 +116,16 @@ class Bench:
             network = self.network(TRAINING[name])
             best, rival = self.duel(network)
             self.results[name] = ours, theirs = best[OURS], best[rival]
+            yield name, ms(ours), ms(theirs), times(theirs / ours), self.share_of_peak(network, ours), str(rival)
+
+    def bfloat16(self) -> Rows:
+        yield 'math="bfloat16"', "ours, ms", "PyTorch, ms", "ratio", "share of FMA peak", "PyTorch's best variant"
+        for name in self.chosen(BFLOAT16_WORKLOADS):
+            if not CpuBackend(self.threads).rounds_to_bfloat16:
+                yield name, "untimed: this processor lacks bfloat16", "", "", "", ""
+                continue
+            best, rival = self.duel(network := self.network(TRAINING[name], math="bfloat16"), autocast=True)
+            ours, theirs = best[OURS], best[rival]
             yield name, ms(ours), ms(theirs), times(theirs / ours), self.share_of_peak(network, ours), str(rival)
 
     def shapes(self) -> Rows:
