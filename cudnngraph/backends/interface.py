@@ -48,6 +48,7 @@ class Algorithm:
     deterministic: bool = True
     failure: str | None = None  # why the back end already knows that it cannot run
     engines: tuple[str, ...] = ()  # the kernels that it shares with other candidates, and so their crashes
+    cost: float | None = None  # its time beside the others', if the back end can tell that to about 30%
     family: str | None = None  # of candidates that differ little in speed. The likeliest comes first
     recipe: Any = field(default=None, compare=False, repr=False)  # private to the back end
 

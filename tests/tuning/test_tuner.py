@@ -92,6 +92,16 @@ def test_a_family_is_passed_over_only_if_its_first_is_far_too_slow(seconds, faul
     assert tried or "not tried, since first" in choice.candidates[-1].rejected
 
 
+@pytest.mark.parametrize(
+    ("seconds", "cost", "fault", "tried"),
+    [(2e-3, 0.4, None, False), (2e-3, 0.7, None, True), (2e-3, 0.4, "wrong", True), (2e-4, 0.4, None, True)],
+)
+def test_an_estimate_spares_only_what_is_far_costlier_than_a_right_candidate(seconds, cost, fault, tried):
+    b, backend = scripted([algorithm("lean", seconds, cost=cost, fault=fault), algorithm("plain", 1e-4, cost=1)])
+    choice = one_conv(b).init_workspace().choices[0]
+    assert (choice.algorithm, "plain" in backend.ran) == ("plain" if tried else "lean", tried)
+
+
 def test_past_its_budget_the_tuner_stops_timing_and_says_so(monkeypatch):
     monkeypatch.setattr(tuner, "BUDGET_SECONDS", -1)
     b, backend = scripted()

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
 
 from ...core.errors import UnsupportedError
 from ...core.flags import DataType
@@ -31,12 +33,13 @@ def program_bytes(passes: Sequence[ConvPass], machines: Mapping[DataType, Machin
 
 
 def algorithms(step: ConvPass, machine: Machine) -> list[Algorithm]:
-    plain, fast = list(direct.algorithms(step, machine)), winograd.algorithms(step, machine)
-    cost = fast[0].recipe.cost if fast else 1
-    exact = fast + plain if cost < 1 else plain + fast
-    product = bfloat16.product_for(step, machine)
-    rounding = list(direct.algorithms(step, machine, product)) if product else []
-    return rounding + exact if bfloat16.likely_cost(step) < min(1, cost) else exact + rounding
+    """Their costs are shares of the direct kernel's. Under a mask those depend on it, so the tuner is not told."""
+    offers = [(1.0, each) for each in direct.algorithms(step, machine)]
+    offers += [(each.recipe.cost, each) for each in winograd.algorithms(step, machine)]
+    if product := bfloat16.product_for(step, machine):
+        offers += [(bfloat16.likely_cost(step), each) for each in direct.algorithms(step, machine, product)]
+    masked = step.mask or direct.output_mask(step)
+    return [each if masked else replace(each, cost=cost) for cost, each in sorted(offers, key=itemgetter(0))]
 
 
 @lowers(ConvForward, ConvData, ConvFilter)

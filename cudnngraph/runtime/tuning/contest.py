@@ -17,6 +17,8 @@ LEAST_ROUNDS, MOST_ROUNDS = 3, 20
 SECONDS_PER_PASS = 0.04  # past the least rounds
 HOPELESS = 1.3  # times the best so far, after two rounds
 OUT_OF_REACH = 1.6  # likewise, for the first of a family. The others are then not tried
+FAR_COSTLIER = 1.8  # by the back end's estimates, than one that is right. It is then not tried
+LEAST_ESTIMATED = 1e-3  # seconds. Estimates leave out overheads, and quicker passes are cheap to try
 
 
 def contest(
@@ -93,6 +95,9 @@ class _Field:
         """Whether it passes the check."""
         if algorithm.workspace_bytes > self._workspace.nbytes:
             return self._drop(algorithm, "no memory for its workspace")
+        for rival, taken in self._seconds.items():
+            if rival.cost and (algorithm.cost or 0) > FAR_COSTLIER * rival.cost and min(taken) > LEAST_ESTIMATED:
+                return self._drop(algorithm, f"not tried, since it does far more work than {rival.name}")
         seconds: list[float] = []
 
         def run(segment: Segment) -> None:
