@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from ...core.lazy import cached_property
 from .machine import CACHE_LINE, Machine, count_items
 from .taps import SparseSum
-from .tiling import Runs, Scheme, Tiling, runs_of
+from .tiling import Runs, Scheme, Tiling, runs_of, tiling_of
 
 RUN_BYTES = 512 * 1024  # of a run's transformed tiles, so that they stay in a small L2 cache
 CHUNK_BYTES = 160 * 1024  # of weights that are transformed just before their use
 SUM_BYTES = 2400 * 1024  # of the transformed gradient that one item adds to
-LEAST_RUN, MOST_RUN = 24, 96  # tiles
-WIDE_RUN = 72  # the least, where each run has to fetch the weights from beyond the L2 cache
-FEW_TILES = 256  # up to these, transforming the weights for each run costs less than storing them
+LEAST_RUN, MOST_RUN = 24, 96  # rows of a matrix product
+MOST_PLAIN_RUN = 256  # where there is only one product
+PANEL_BYTES = 16 * 1024
+WIDE_BYTES = 1 << 20
+STRIP = 4
+FEW_ROWS = 256  # up to these, transforming the weights for each run costs less than storing them
 TILE_BYTES = 32  # of the C++ struct
 
 # Beside one multiplication of registers: transforming one to or from a point, and fetching one from a far cache.
@@ -30,17 +33,15 @@ class Blocking:
 
     @cached_property
     def tiling(self) -> Tiling:
-        problem, window = self.problem, self.problem.group.branches[0].window.lifted(3)
-        first_offset = tuple(problem.taps[:, 3:].min(axis=0).tolist())
-        return Tiling(self.scheme, problem.batch, *problem.sizes, window.kernel, window.dilation, first_offset)
+        return tiling_of(self.problem, self.scheme)
 
     @cached_property
-    def points(self) -> int:
-        return math.prod(self.scheme.points)
+    def products(self) -> int:
+        return self.scheme.points // self.scheme.rows
 
     @cached_property
     def terms(self) -> int:
-        return math.prod(self.tiling.terms)
+        return self.tiling.term_count
 
     @cached_property
     def tiles(self) -> int:
@@ -55,13 +56,13 @@ class Blocking:
     def strip(self) -> int:
         """Output channels of one matrix product."""
         most = max(shape.vectors for shape in self.machine.tile_shapes)
-        most = most if self.stores_weights else min(most, 3 if self.for_weights else 2)
+        most = min(most, STRIP) if self.stores_weights else min(most, 3 if self.for_weights else 2)
         return _evenly(self.widths[1], most * self.machine.lanes, self.machine.lanes)
 
     @cached_property
     def stores_weights(self) -> bool:
         """Whether they are transformed once, into the workspace."""
-        return not self.for_weights and (self.tiles > FEW_TILES or not self._is_wide)
+        return not self.for_weights and (self.tiles * self.scheme.rows > FEW_ROWS or not self._is_wide)
 
     @cached_property
     def in_place(self) -> bool:
@@ -74,7 +75,7 @@ class Blocking:
         lanes = self.machine.lanes
         if self.for_weights or self.stores_weights:
             return lanes if self.for_weights else self.widths[0]
-        return _evenly(self.widths[0], CHUNK_BYTES // self._bytes(self.terms * self.strip), lanes)
+        return _evenly(self.widths[0], min(CHUNK_BYTES, PANEL_BYTES * self.products) // self._bytes(self.terms * self.strip), lanes)
 
     @cached_property
     def parts(self) -> tuple[int, int]:
@@ -93,9 +94,11 @@ class Blocking:
 
     @cached_property
     def runs(self) -> Runs:
-        fitting = RUN_BYTES // self._bytes(self.parts[0] + self.strip)
-        most = min(max(fitting, WIDE_RUN if self._is_wide else LEAST_RUN), MOST_RUN)
-        return runs_of(self.tiling, most, self._sharers)
+        x_layers, y_layers = self.tiling.layers
+        fitting = RUN_BYTES // self._bytes(self.parts[0] * x_layers + self.strip * y_layers)
+        most = MOST_RUN if self.products > 1 else MOST_PLAIN_RUN
+        rows = min(max(fitting, most * 3 // 4 if self._is_wide else LEAST_RUN), most)
+        return runs_of(self.tiling, count_items(rows, self.scheme.rows), self._sharers)
 
     @property
     def shares(self) -> int:
@@ -108,24 +111,32 @@ class Blocking:
         runs, (x, y) = self.runs, (width // self.machine.lanes for width in self.widths)
         x_parts, y_parts = map(count_items, self.widths, self.parts)
         weights = self.problem.channels[0] * self.terms * y
-        transforms = runs.count * (runs.span * x * y_parts + runs.length * y * x_parts)
-        transforms += weights * (self.shares if self.for_weights else 1 if self.stores_weights else runs.count)
-        products = runs.count * weights * (runs.length + FETCH_COST * self._is_wide)
-        return self.points * (products + TRANSFORM_COST * transforms)
+        x_layers, y_layers = self.tiling.layers
+        squares = runs.count * (runs.span * x_layers * x * y_parts + runs.length * y_layers * y * x_parts)
+        filters = weights * (self.shares if self.for_weights else 1 if self.stores_weights else runs.count)
+        products = runs.count * weights * (runs.length * self.scheme.rows + FETCH_COST * self._is_wide)
+        return self.products * (products + TRANSFORM_COST * (squares * self.scheme.rows + filters))
 
     # Memory, in elements
+
+    @property
+    def rows(self) -> tuple[int, int]:
+        """Of a run's inputs and outputs, in all their layers."""
+        x_layers, y_layers = self.tiling.layers
+        return x_layers * self.runs.span * self.scheme.rows, y_layers * self.runs.length * self.scheme.rows
 
     @cached_property
     def point_steps(self) -> tuple[int, ...]:
         """Of inputs, outputs and weights: an odd number of cache lines, so that points fall into different sets."""
         line = CACHE_LINE // self.machine.dtype.itemsize
-        sizes = self.runs.span * self.parts[0], self.runs.length * self.strip, self.terms * self.chunk * self.strip
+        x_rows, y_rows = self.rows
+        sizes = x_rows * self.parts[0], y_rows * self.strip, self.terms * self.chunk * self.strip
         sizes = (max(sizes[:2]), max(sizes[:2]), sizes[2]) if self.in_place else sizes
         return tuple((count_items(size, line) | 1) * line for size in sizes)
 
     @property
     def chunk_size(self) -> int:
-        return self.points * self.point_steps[2]
+        return self.products * self.point_steps[2]
 
     @property
     def keeps_sums(self) -> bool:
@@ -137,9 +148,9 @@ class Blocking:
         """Where a thread's outputs, inputs, dense filters, transformed weights and biases start, and where they end."""
         lanes, (x, y) = self.machine.lanes, self.parts
         chunks = x // lanes * count_items(y, self.strip) if self.keeps_sums else not self.stores_weights
-        filters = (lanes * (len(self.problem.taps) + 1) + 1) * lanes
-        outputs = (1 if self.in_place else self.points) * self.point_steps[1]
-        sizes = outputs, self.points * self.point_steps[0], filters, chunks * self.chunk_size, y
+        filters = (len(self.problem.taps) + 1) * lanes * lanes
+        outputs = (1 if self.in_place else self.products) * self.point_steps[1]
+        sizes = outputs, self.products * self.point_steps[0], filters, chunks * self.chunk_size, y
         return 0, *itertools.accumulate(_rounded(size, self.machine.lanes) for size in sizes)
 
     @property
@@ -169,11 +180,11 @@ class Blocking:
 
     @cached_property
     def _is_wide(self) -> bool:
-        return self._bytes(self.terms * math.prod(self.widths)) > 2 * RUN_BYTES
+        return self._bytes(self.terms * math.prod(self.widths)) > WIDE_BYTES
 
     def _bytes(self, count: int) -> int:
         """Of that many elements at each point."""
-        return count * self.points * self.machine.dtype.itemsize
+        return count * self.products * self.machine.dtype.itemsize
 
 
 def _rounded(count: int, unit: int) -> int:

@@ -1,4 +1,4 @@
-"""Winograd convolution, for kernels at stride 1 with any dilation and rank. Each branch of a group runs alone."""
+"""Winograd convolution, for any kernel, stride, dilation and rank. Each branch of a group runs alone."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.geometry import Geometry
 from ...graph.activations import IDENTITY
 from ...graph.operands import Slot
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvGroup, ConvPass
@@ -17,11 +18,12 @@ from ..interface import Algorithm, Task
 from . import direct, weights
 from .blocking import TILE_BYTES, Blocking
 from .machine import Launch, Launches, Machine, address, bits, count_items, indices, launch
-from .taps import pixel_strides, sparse_sum
-from .tiling import SCHEMES, Scheme, tiles_of
+from .taps import sparse_sum
+from .tiling import SCHEMES, Scheme, is_pointwise, tiles_of
 
-LEAST_CHANNELS = 16  # below this the transforms cost more than they save
-MOST_TERMS = 256
+LEAST_CHANNELS = 8  # below this the transforms cost more than they save
+MOST_TAPS = 1024  # and phases
+DIRECT_WAIT, DIRECT_PACKING = 12, 3  # for a register of activations, and for one weight
 NEARLY = 1.2  # a scheme is offered if it should cost at most this many times the best way
 
 
@@ -43,32 +45,51 @@ def algorithms(step: ConvPass, machine: Machine) -> list[Algorithm]:
     on_blocks = all(channels.start % machine.block == 0 for channels in group.channel_ranges)
     # With a mask on dy alone, every pixel of dx needs finishing; and `keep` would cut short a sum of branches.
     masks_suit = len(group.branches) == 1 if masked else not step.mask
-    plain = all(
-        set(each.window.stride) == {1} == {each.groups} and min(each.filter_dims[:2]) >= LEAST_CHANNELS
-        for each in group.branches
-    )
-    kernels = {each.window.lifted(3).kernel for each in group.branches}
-    if not (on_blocks and masks_suit and plain):
+    dense = all(each.groups == 1 and min(each.filter_dims[:2]) >= LEAST_CHANNELS for each in group.branches)
+    if not (on_blocks and masks_suit and dense and all(map(_is_small, group.branches))):
         return []
 
-    offers, direct_cost = [], sum(each.flops for each in group.branches) / 2 / machine.lanes
+    offers = []
     for scheme in SCHEMES:
-        terms = [math.prod(scheme.terms(kernel)) for kernel in kernels]
-        fits = all((kernel[1] > 1) == (scheme.taps[1] > 1) and kernel[2] >= scheme.taps[2] for kernel in kernels)
-        if fits and min(terms) >= 1 and max(terms) <= (1 if masked else MOST_TERMS):
-            blockings = _blockings(step, scheme, machine)
-            recipe = Winograd(scheme, sum(each.cost for each in blockings) / direct_cost)
-            offers.append(
-                Algorithm(_name(scheme), max(each.workspace_bytes(masked) for each in blockings), recipe=recipe)
-            )
+        blockings = _blockings(step, scheme, machine)
+        if all(_suits(each, masked) for each in blockings):
+            recipe = Winograd(scheme, sum(each.cost for each in blockings) / _direct_cost(group, machine))
+            nbytes = max(each.workspace_bytes(masked) for each in blockings)
+            offers.append(Algorithm(_name(scheme), nbytes, recipe=recipe))
     offers.sort(key=lambda each: each.recipe.cost)
     bound = NEARLY * min([1, *(each.recipe.cost for each in offers)])
-    return [each for each in offers if each.recipe.cost <= bound or each.name == "winograd"]
+    may_be_pinned = all(each.window.kernel == (3, 3) and each.window.stride == (1, 1) for each in group.branches)
+    return [each for each in offers if each.recipe.cost <= bound or (may_be_pinned and each.name == "winograd")]
+
+
+def _is_small(branch: Geometry) -> bool:
+    return max(math.prod(branch.window.kernel), math.prod(branch.window.stride)) <= MOST_TAPS
+
+
+def _suits(blocking: Blocking, masked: bool) -> bool:
+    """A scheme works along the axes that have taps to save, and a plain one along those that have pixels."""
+    problem, (_, taps, square) = blocking.problem, blocking.scheme
+    window = problem.group.branches[0].window.lifted(3)
+    rows, columns = (count_items(*each) for each in zip(window.kernel[1:], window.stride[1:], strict=True))
+    if taps == 1:
+        fits = square == (problem.lattice[2] > 1 and not is_pointwise(problem))
+    else:
+        fits = square == (rows > 1) and taps <= columns and (taps > 3 or taps == columns)
+    return fits and not (masked and blocking.terms > 1)
+
+
+def _direct_cost(group: ConvGroup, machine: Machine) -> float:
+    """In the units of `Blocking.cost`. It moves its weights one by one, and waits for memory."""
+    elements = sum(math.prod(each.x_dims) + math.prod(each.y_dims) for each in group.branches)
+    products = sum(each.flops for each in group.branches) / 2
+    return (products + DIRECT_WAIT * elements) / machine.lanes + DIRECT_PACKING * sum(
+        math.prod(each.filter_dims) for each in group.branches
+    )
 
 
 def _name(scheme: Scheme) -> str:
     """Model files and pins know F(4, 3) by the plain name."""
-    return "winograd" if scheme == SCHEMES[0] else f"winograd {scheme.outputs[2]},{scheme.taps[2]}"
+    return "winograd" if scheme == SCHEMES[0] else "panels" if scheme.taps == 1 else "winograd {},{}".format(*scheme)
 
 
 def _blockings(step: ConvPass, scheme: Scheme, machine: Machine) -> list[Blocking]:
@@ -87,39 +108,37 @@ def _from_block(task: Task, slot: Slot, block: int, machine: Machine) -> int:
 
 def _grids(blocking: Blocking) -> Array:
     """The C++ struct Grid, for x and for y."""
-    problem, machine, gaps = blocking.problem, blocking.machine, blocking.tiling.dilation[1:]
-    pairs = zip(problem.positions, problem.sizes, strict=True)
-    return indices([(machine.plane(count), *pixel_strides(size)[2:] * gaps * machine.block) for count, size in pairs])
+    machine, (_, rows, columns) = blocking.machine, blocking.tiling.axes
+    return indices(
+        [
+            (machine.plane(count), down.stride * rows.gap * across.size, across.stride * columns.gap)
+            for count, down, across in zip(blocking.problem.positions, rows[:2], columns[:2], strict=True)
+        ]
+    ) * (1, machine.block, machine.block)
 
 
-def _tap_places(blocking: Blocking) -> Array:
-    """For each of the scheme's taps in each term: which of a dense filter's it is, or -1."""
-    problem, tiling = blocking.problem, blocking.tiling
-    taps = (problem.taps[problem.links[0].tap, 3:] - tiling.first_offset) // tiling.dilation
-    places = np.full(blocking.terms * math.prod(blocking.scheme.taps), -1)
-    places[tiling.term_taps()[*taps.T]] = np.arange(len(taps))
-    return places
+def _terms(blocking: Blocking) -> tuple[Array, Array]:
+    """Rows of the C++ struct Term, and the places of their taps."""
+    terms, taps = blocking.tiling.terms(blocking.runs.steps)
+    y_layer, x_layer, shift = terms.T
+    starts = np.column_stack([x_layer * blocking.runs.span + shift, y_layer * blocking.runs.length])
+    return indices(starts * blocking.scheme.rows), indices(taps * blocking.machine.lanes)
 
 
 def _on_tiles(step: ConvPass, task: Task, blocking: Blocking, *launches: Launch) -> Launches:
-    """Gives them the C++ struct Winograd; with a mask, of only the tiles that have an active pixel."""
+    """Gives them the C++ struct WinogradPass; with a mask, of only the tiles that have an active pixel."""
     problem, machine, runs = blocking.problem, blocking.machine, blocking.runs
     scheme, grids = SCHEMES.index(blocking.scheme), _grids(blocking)
-    tiles = tiles_of(blocking.tiling, runs.box, machine.block)
-    tables = (
-        indices(runs.shifts * np.array(machine.lanes)),
-        indices(_tap_places(blocking) * machine.lanes),
-        tiles,
-        indices([len(tiles)]),
-    )
-    shifts, places, listed, found = (address(task, each) for each in tables)
+    tiles = tiles_of(blocking.tiling, runs, machine.block)
+    tables = *_terms(blocking), tiles, indices([runs.count * runs.length if runs.box else blocking.tiles])
+    terms, places, listed, found = (address(task, each) for each in tables)
     if mask := direct.output_mask(step):
-        found, chunk = task.workspace.address + blocking.list_start, machine.chunk(len(tiles), least=64)
+        found, chunk = task.workspace.address + blocking.list_start, machine.chunk(blocking.tiles, least=64)
         listed = found + TILE_BYTES
-        lists = {"listed": listed, "found": found, "count": len(tiles)}
+        lists = {"listed": listed, "found": found, "count": blocking.tiles}
         yield launch(
             "FlagTiles",
-            count_items(len(tiles), chunk),
+            count_items(blocking.tiles, chunk),
             scheme=scheme,
             grid=grids[1],
             mask=mask,
@@ -131,21 +150,23 @@ def _on_tiles(step: ConvPass, task: Task, blocking: Blocking, *launches: Launch)
     taps = len(problem.taps)
     steps = (problem.channels[1] * taps, taps) if problem.upward else (taps, problem.channels[0] * taps)
     fields = indices(
-        *(scheme, *grids.flat, *problem.channels, *steps, taps, blocking.terms, shifts, places, listed, found),
-        *(runs.length, runs.span, blocking.strip, blocking.chunk, *blocking.point_steps, blocking.chunk_size),
+        *(scheme, *grids.flat, *problem.channels, *steps, taps, blocking.terms, terms, places, listed, found),
+        *(*blocking.tiling.layers, runs.length, runs.span, blocking.strip, blocking.chunk, *blocking.point_steps),
         *(*blocking.parts, task.workspace.address + blocking.shared_size * machine.dtype.itemsize, *blocking.scratch),
     )
     for each in launches:
-        yield dataclasses.replace(each, arguments={"winograd": fields, **each.arguments}, holds=tables)
+        yield dataclasses.replace(each, arguments={"pass": fields, **each.arguments}, holds=tables)
 
 
 def _gather(step: ConvForward | ConvData, task: Task, index: int, blocking: Blocking, **arguments: Any) -> Launches:
     lanes, runs, channels = blocking.machine.lanes, blocking.runs, blocking.problem.channels[0]
-    stretches = [
-        (first * runs.span + shift * lanes, min(lanes, channels - first))
-        for first in range(0, channels, lanes)
-        for shift in runs.shifts
-    ]
+    (x_rows, y_rows), (starts, y_starts) = blocking.rows, _terms(blocking)[0].T
+    firsts, terms = np.arange(0, channels, lanes)[:, None], np.arange(blocking.terms)
+    fields = firsts * x_rows + starts * lanes, (firsts % blocking.chunk * blocking.terms + terms * lanes) * lanes
+    stretches = np.stack(np.broadcast_arrays(*fields, np.minimum(lanes, channels - firsts)), axis=-1)
+    first_terms = np.searchsorted(y_starts, np.linspace(0, y_rows, blocking.tiling.layers[1] + 1))
+    by_layer = np.concatenate([each.reshape(-1, 3) for each in np.split(stretches, first_terms[1:-1], axis=1)])
+    arguments |= {"stretches": indices(by_layer), "first_terms": indices(first_terms)}
     arguments |= {"weight": step.weights[index], "transformed": task.workspace if blocking.stores_weights else None}
     pieces = blocking.stores_weights * count_items(channels, lanes) * count_items(blocking.widths[1], blocking.strip)
     yield from direct.clear_inactive(step, blocking.machine)
@@ -154,7 +175,7 @@ def _gather(step: ConvForward | ConvData, task: Task, index: int, blocking: Bloc
         task,
         blocking,
         launch("WinogradFilters", pieces, **arguments),
-        launch("WinogradGather", runs.count * blocking.part_count, stretches=indices(stretches), **arguments),
+        launch("WinogradGather", runs.count * blocking.part_count, **arguments),
     )
 
 

@@ -8,7 +8,7 @@ namespace {
 
 // A stretch of the summed axis.
 struct Stretch {
-  Index offset, depth;
+  Index a, b, depth;  // where it starts in a, and in b if that were one register wide; its length
 };
 
 // c[row] = the sum over steps of a[row * kRowStep + step * kStep] * b[step], plus c[row] if it `adds`.
@@ -18,10 +18,10 @@ void multiply_panels(const Real* a, const Stretch* stretch, const Stretch* end, 
   Wide sums[kRows * kVectors];
   CG_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i] = Wide{};
   for (; stretch != end; ++stretch) {
-    const Real* from = a + stretch->offset;
-    for (const Real* last = from + stretch->depth * kStep; from != last; from += kStep, b += kVectors * kLanes) {
+    const Real *from = a + stretch->a, *row_of_b = b + stretch->b * kVectors;
+    for (const Real* last = from + stretch->depth * kStep; from != last; from += kStep, row_of_b += kVectors * kLanes) {
       Wide factors[kVectors];
-      CG_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = load<Wide>(b + v * kLanes);
+      CG_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = load<Wide>(row_of_b + v * kLanes);
       CG_UNROLL for (int row = 0; row < kRows; ++row) {
         CG_UNROLL for (int v = 0; v < kVectors; ++v) sums[row * kVectors + v] += factors[v] * from[row * kRowStep];
       }
@@ -62,6 +62,7 @@ CG_INLINE const Panels& panels_for(Index vectors) {
 
 // Register j of `to` gets element j of each of `rows` rows, then zeros. It is filled up to a multiple of kLanes.
 inline void rows_to_registers(const Real* from, Index row_step, Index rows, Index count, Real* to) {
+  if (row_step == 1 && count == 1) return store(to, load_some<Wide>(from, rows));
   for (Index j = 0; j < count; j += kLanes) {
     Wide square[kLanes];
     CG_UNROLL for (int row = 0; row < kLanes; ++row) square[row] =
@@ -74,14 +75,15 @@ inline void rows_to_registers(const Real* from, Index row_step, Index rows, Inde
 // The other way: to = alpha * from + beta * to. Beta 0 does not read.
 inline void registers_to_rows(const Real* from, Index row_step, Index rows, Index count, Real* to, Real alpha,
                               Real beta) {
+  const auto put = [=](Real* at, Wide v, Index some) {
+    store_some(at, v * alpha + (beta == 0 ? Wide{} : load_some<Wide>(at, some) * beta), some);
+  };
+  if (row_step == 1 && count == 1) return put(to, load<Wide>(from), rows);
   for (Index j = 0; j < count; j += kLanes) {
     Wide square[kLanes];
     CG_UNROLL for (int i = 0; i < kLanes; ++i) square[i] = load<Wide>(from + (j + i) * kLanes);
     transpose(square);
-    for (Index row = 0; row < rows; ++row) {
-      Real* const at = to + row * row_step + j;
-      store_some(at, square[row] * alpha + (beta == 0 ? Wide{} : load_some<Wide>(at, count - j) * beta), count - j);
-    }
+    for (Index row = 0; row < rows; ++row) put(to + row * row_step + j, square[row], count - j);
   }
 }
 

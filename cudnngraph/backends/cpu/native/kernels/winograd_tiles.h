@@ -1,4 +1,4 @@
-// The tiles of a Winograd convolution, as tiling.py lists them. In a dilated layer, a tile's pixels lie apart.
+// The tiles of a Winograd convolution, as tiling.py lists them. A stride or dilation sets a tile's pixels apart.
 #pragma once
 
 #include "winograd_transforms.h"
@@ -39,7 +39,7 @@ struct Grid {
         convert(from + square.corner, next + square.corner, row_step, column_step, to, point_step);
         continue;
       }
-      alignas(64) Real padded[kMostPoints * kMostPoints * kLanes];
+      alignas(64) Real padded[Sides::kMostArea * kLanes];
       for (int i = 0, bit = 0; i < sides.rows; ++i) {
         Index at = square.corner + i * row_step;
         for (int j = 0; j < sides.columns; ++j, ++bit, at += column_step) {

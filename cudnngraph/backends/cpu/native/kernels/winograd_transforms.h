@@ -7,7 +7,7 @@
 namespace cg {
 namespace {
 
-// The points are 0, if their count is even; then pairs a, -a; then infinity. One point alone changes nothing.
+// The points are 0, if their count is even; then pairs a, -a; then infinity.
 // More than 8 would cost too much of float32's precision.
 constexpr int kMostPoints = 8;
 constexpr double kPairs[] = {1, 2, 0.5};
@@ -102,17 +102,45 @@ struct Summation {  // the transpose of an Evaluation
   }
 };
 
+template <int kCount>
+struct Unchanged {
+  static constexpr int kIn = kCount, kOut = kCount;
+
+  CG_INLINE void apply(const Wide* from, Wide* to) { CG_UNROLL for (int i = 0; i < kCount; ++i) to[i] = from[i]; }
+};
+
+// With one tap there is nothing to save. The points are then the pixels, and all have the same weight.
+template <int kOutputs, int kTaps, int kCount = kOutputs + kTaps - 1>
+struct Transforms {
+  static constexpr int kSumPoint = Points<kCount>::kZero;  // 1, where a polynomial is the sum of its terms
+  using Inputs = Interpolation<kCount>;
+  using Gradients = Evaluation<kOutputs, kCount, false>;
+  using Results = Summation<kOutputs, kCount, false>;
+  using Filters = Evaluation<kTaps, kCount, true>;
+  using FilterGradients = Summation<kTaps, kCount, true>;
+};
+
+template <int kOutputs>
+struct Transforms<kOutputs, 1, kOutputs> {
+  static constexpr int kSumPoint = 0;
+  using Inputs = Unchanged<kOutputs>;
+  using Gradients = Inputs;
+  using Results = Inputs;
+  using Filters = Unchanged<1>;
+  using FilterGradients = Filters;
+};
+
 // Along both axes of a square, whose elements `get(row, column)` gives and `put(row, column, value)` takes.
 template <class Down, class Across, class Get, class Put>
 CG_INLINE void transform(Get get, Put put) {
-  Wide half[Down::kIn][Across::kOut], in[kMostPoints], out[kMostPoints];
+  Wide half[Down::kIn][Across::kOut], row_in[Across::kIn], column_in[Down::kIn], out[Down::kOut];
   CG_UNROLL for (int row = 0; row < Down::kIn; ++row) {
-    CG_UNROLL for (int column = 0; column < Across::kIn; ++column) in[column] = get(row, column);
-    Across::apply(in, half[row]);
+    CG_UNROLL for (int column = 0; column < Across::kIn; ++column) row_in[column] = get(row, column);
+    Across::apply(row_in, half[row]);
   }
   CG_UNROLL for (int column = 0; column < Across::kOut; ++column) {
-    CG_UNROLL for (int row = 0; row < Down::kIn; ++row) in[row] = half[row][column];
-    Down::apply(in, out);
+    CG_UNROLL for (int row = 0; row < Down::kIn; ++row) column_in[row] = half[row][column];
+    Down::apply(column_in, out);
     CG_UNROLL for (int row = 0; row < Down::kOut; ++row) put(row, column, out[row]);
   }
 }
@@ -130,52 +158,77 @@ void pixels_to_points(const Real* from, const Real* next, Index row_step, Index 
       [&](int, int, Wide v) { store(to, v), to += step; });
 }
 
-// Between points and the registers of a square, row by row. `places` says where each of those lies.
+// Some squares of registers, and their points.
+struct Squares {
+  Index count, square_step, points_step;  // from one to the next
+  const Index* places;                    // of each register in its square, row by row; negative for none
+};
+
 template <class Down, class Across>
-void square_to_points(const Real* square, const Index* places, Real* to, Index step) {
-  transform<Down, Across>([&](int i, int j) { return load<Wide>(square + places[i * Across::kIn + j]); },
-                          [&](int, int, Wide v) { store(to, v), to += step; });
+void squares_to_points(const Real* square, const Squares& squares, Real* points, Index step) {
+  const auto [count, square_step, points_step, places] = squares;
+  for (Index n = 0; n < count; ++n, square += square_step, points += points_step) {
+    transform<Down, Across>(
+        [&, places = places](int i, int j) {
+          const Index place = places[i * Across::kIn + j];
+          return place < 0 ? Wide{} : load<Wide>(square + place);
+        },
+        [&, to = points](int, int, Wide v) mutable { store(to, v), to += step; });
+  }
 }
 
 template <class Down, class Across>
-void points_to_square(const Real* from, Index step, Real* square, const Index* places) {
-  transform<Across, Down>([&](int, int) { return load<Wide>((from += step) - step); },
-                          [&](int j, int i, Wide v) { store(square + places[i * Across::kOut + j], v); });
+void points_to_squares(const Real* points, Index step, const Squares& squares, Real* square) {
+  const auto [count, square_step, points_step, places] = squares;
+  for (Index n = 0; n < count; ++n, square += square_step, points += points_step) {
+    transform<Across, Down>([&, from = points - step](int, int) mutable { return load<Wide>(from += step); },
+                            [&, places = places](int j, int i, Wide v) {
+                              if (const Index place = places[i * Across::kOut + j]; place >= 0) store(square + place, v);
+                            });
+  }
 }
 
 struct Sides {
+  static constexpr int kMostArea = 64;
   int rows, columns;
+
   int area() const { return rows * columns; }
-  std::uint64_t all() const { return ~std::uint64_t{} >> (64 - area()); }  // a bit for each
+  std::uint64_t all() const { return ~std::uint64_t{} >> (kMostArea - area()); }  // a bit for each
 };
 
 struct Scheme {
   Sides outputs, taps, points;
-  int sum_point;  // (1, 1), where a polynomial is the sum of its terms
-  decltype(&pixels_to_points<Interpolation<1>, Interpolation<1>>) inputs, gradients;
-  decltype(&square_to_points<Interpolation<1>, Interpolation<1>>) filters;
-  decltype(&points_to_square<Interpolation<1>, Interpolation<1>>) results, filter_gradients;
+  int products, rows;  // the points make that many matrix products, each with that many rows for a tile
+  int sum_point;
+  decltype(&pixels_to_points<Unchanged<1>, Unchanged<1>>) inputs, gradients;
+  decltype(&squares_to_points<Unchanged<1>, Unchanged<1>>) filters;
+  decltype(&points_to_squares<Unchanged<1>, Unchanged<1>>) results, filter_gradients;
 };
 
 // Along the columns; and along the rows too, if it is `kSquare`.
-template <int kOutputs, int kTaps, bool kSquare>
+template <int m, int r, bool kSquare>
 constexpr Scheme scheme_of() {
-  constexpr int m = kOutputs, r = kTaps, n = m + r - 1, M = kSquare ? m : 1, R = kSquare ? r : 1, N = M + R - 1;
+  constexpr int n = m + r - 1, M = kSquare ? m : 1, R = kSquare ? r : 1, N = M + R - 1;
+  using Down = Transforms<M, R>;
+  using Across = Transforms<m, r>;
   return {{M, m},
           {R, r},
           {N, n},
-          Points<n>::kZero * N + Points<N>::kZero,
-          pixels_to_points<Interpolation<N>, Interpolation<n>>,
-          pixels_to_points<Evaluation<M, N, false>, Evaluation<m, n, false>>,
-          square_to_points<Evaluation<R, N, true>, Evaluation<r, n, true>>,
-          points_to_square<Summation<M, N, false>, Summation<m, n, false>>,
-          points_to_square<Summation<R, N, true>, Summation<r, n, true>>};
+          r > 1 ? N * n : 1,
+          r > 1 ? 1 : N * n,
+          Across::kSumPoint * N + Down::kSumPoint,
+          pixels_to_points<typename Down::Inputs, typename Across::Inputs>,
+          pixels_to_points<typename Down::Gradients, typename Across::Gradients>,
+          squares_to_points<typename Down::Filters, typename Across::Filters>,
+          points_to_squares<typename Down::Results, typename Across::Results>,
+          points_to_squares<typename Down::FilterGradients, typename Across::FilterGradients>};
 }
 
 // In the order of SCHEMES, in tiling.py.
-constexpr Scheme kSchemes[] = {scheme_of<4, 3, true>(), scheme_of<6, 3, true>(),  scheme_of<4, 4, true>(),
-                               scheme_of<4, 5, true>(), scheme_of<6, 3, false>(), scheme_of<4, 4, false>(),
-                               scheme_of<4, 5, false>()};
+constexpr Scheme kSchemes[] = {
+    scheme_of<4, 3, true>(),  scheme_of<6, 3, true>(),   scheme_of<4, 1, true>(),  scheme_of<4, 2, true>(),
+    scheme_of<4, 4, true>(),  scheme_of<4, 5, true>(),   scheme_of<16, 1, false>(), scheme_of<6, 2, false>(),
+    scheme_of<6, 3, false>(), scheme_of<4, 4, false>(), scheme_of<4, 5, false>()};
 
 }  // namespace
 }  // namespace cg
