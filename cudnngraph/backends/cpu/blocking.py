@@ -14,9 +14,8 @@ CHUNK_BYTES = 160 * 1024  # of weights that are transformed just before their us
 SUM_BYTES = 2400 * 1024  # of the transformed gradient that one item adds to
 LEAST_RUN, MOST_RUN = 24, 96  # rows of a matrix product
 MOST_PLAIN_RUN = 256  # where there is only one product
-PANEL_BYTES = 16 * 1024
-WIDE_BYTES = 1 << 20
-STRIP = 4
+PANEL_BYTES = 16 * 1024  # of one product's weights in such a chunk, for the L1 cache
+
 FEW_ROWS = 256  # up to these, transforming the weights for each run costs less than storing them
 TILE_BYTES = 32  # of the C++ struct
 
@@ -56,7 +55,7 @@ class Blocking:
     def strip(self) -> int:
         """Output channels of one matrix product."""
         most = max(shape.vectors for shape in self.machine.tile_shapes)
-        most = min(most, STRIP) if self.stores_weights else min(most, 3 if self.for_weights else 2)
+        most = most if self.stores_weights else min(most, 3 if self.for_weights else 2)
         return _evenly(self.widths[1], most * self.machine.lanes, self.machine.lanes)
 
     @cached_property
@@ -75,7 +74,9 @@ class Blocking:
         lanes = self.machine.lanes
         if self.for_weights or self.stores_weights:
             return lanes if self.for_weights else self.widths[0]
-        return _evenly(self.widths[0], min(CHUNK_BYTES, PANEL_BYTES * self.products) // self._bytes(self.terms * self.strip), lanes)
+        return _evenly(
+            self.widths[0], min(CHUNK_BYTES, PANEL_BYTES * self.products) // self._bytes(self.terms * self.strip), lanes
+        )
 
     @cached_property
     def parts(self) -> tuple[int, int]:
@@ -84,8 +85,8 @@ class Blocking:
         if self.for_weights:
             x = _evenly(x, math.isqrt(SUM_BYTES // self._bytes(self.terms)), self.machine.lanes)
             y = _evenly(y, SUM_BYTES // self._bytes(self.terms * x), self.strip)
-        elif not self.stores_weights:
-            y = _evenly(y, count_items(y, self.machine.threads), self.strip)
+        if not self.stores_weights and self._is_wide:
+            y = _evenly(self.widths[1], min(y, count_items(self.widths[1], self.machine.threads)), self.strip)
         return x, y
 
     @cached_property
@@ -180,7 +181,7 @@ class Blocking:
 
     @cached_property
     def _is_wide(self) -> bool:
-        return self._bytes(self.terms * math.prod(self.widths)) > WIDE_BYTES
+        return self._bytes(self.terms * math.prod(self.widths)) > 2 * RUN_BYTES
 
     def _bytes(self, count: int) -> int:
         """Of that many elements at each point."""

@@ -145,7 +145,9 @@ def tiling_of(problem: SparseSum, scheme: Scheme) -> Tiling:
     taps = problem.taps[problem.links[0].tap].reshape(*window.kernel, 2, 3)
     lines = taps[:, 0, 0, :, 0], taps[0, :, 0, :, 1], taps[0, 0, :, :, 2]
     schemes = (1, 1), scheme[:2] if scheme.square else (1, 1), scheme[:2]
-    each = zip(zip(*sizes, strict=True), zip(*problem.strides, strict=True), window.dilation, lines, schemes, strict=True)
+    each = zip(
+        zip(*sizes, strict=True), zip(*problem.strides, strict=True), window.dilation, lines, schemes, strict=True
+    )
     return Tiling(scheme, batch, tuple(_axis(*rest, *own) for *rest, own in each))
 
 
@@ -203,7 +205,9 @@ def tiles_of(tiling: Tiling, runs: Runs, block: int) -> Array:
             whole, phase = np.divmod(np.arange(place.max() + 1), axis.gap)
             firsts = np.add.outer(side.layers, (whole * axis.y.pixels * axis.gap + phase) * side.stride)
             pixels = firsts[..., None] + np.arange(side.pixels) * axis.gap * side.stride
-            bits = 2 ** (np.arange(side.pixels, dtype=np.uint64) * math.prod(each.pixels for each in sides[index + 1 :]))
+            bits = 2 ** (
+                np.arange(side.pixels, dtype=np.uint64) * math.prod(each.pixels for each in sides[index + 1 :])
+            )
             corners = corners + firsts[layer, place] * steps[index + 1]
             inside = inside * (((pixels >= 0) & (pixels < side.size)) @ bits)[layer, place]
         tiles[:, : corners.shape[1], :, which] = np.stack([corners, inside.view(np.int64)], axis=-1)

@@ -11,15 +11,26 @@ struct Stretch {
   Index a, b, depth;  // where it starts in a, and in b if that were one register wide; its length
 };
 
+// What a product fetches on the way, a line at each step, where that costs nothing.
+struct Errands {
+  const Real *const *next, *const *end;
+  Index ahead;  // from a to the next product's
+};
+
 // c[row] = the sum over steps of a[row * kRowStep + step * kStep] * b[step], plus c[row] if it `adds`.
 // A row of b or c is `kVectors` registers.
 template <int kRowStep, int kStep, int kRows, int kVectors>
-void multiply_panels(const Real* a, const Stretch* stretch, const Stretch* end, const Real* b, Real* c, bool adds) {
+void multiply_panels(const Real* a, const Stretch* stretch, const Stretch* end, const Real* b, Real* c, bool adds,
+                     Errands errands) {
   Wide sums[kRows * kVectors];
   CG_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i] = Wide{};
+  for (int i = 0; adds && i < kRows * kVectors; ++i) __builtin_prefetch(c + i * kLanes);
   for (; stretch != end; ++stretch) {
     const Real *from = a + stretch->a, *row_of_b = b + stretch->b * kVectors;
+    const Real* coming = from + errands.ahead;
     for (const Real* last = from + stretch->depth * kStep; from != last; from += kStep, row_of_b += kVectors * kLanes) {
+      if (errands.next != errands.end) __builtin_prefetch(*errands.next++, 0, 2);
+      __builtin_prefetch(coming, 0, 2), coming += kLanes;
       Wide factors[kVectors];
       CG_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = load<Wide>(row_of_b + v * kLanes);
       CG_UNROLL for (int row = 0; row < kRows; ++row) {

@@ -28,7 +28,7 @@ struct WinogradFilters : Kernel {
 struct WinogradGather : Finisher {
   using Finisher::Finisher;
   const WinogradPass* pass = arg("pass");
-  const Stretch* stretches = arg("stretches");  // (y layers, groups, the layer's terms)
+  const Stretch* stretches = arg("stretches");    // (y layers, groups, the layer's terms)
   const Index* first_terms = arg("first_terms");  // of each layer, and the end
   const Real *x = arg("x"), *weight = arg("weight");
   const Real* transformed = arg("transformed");  // or null: then each chunk is, just before it is used
@@ -53,7 +53,8 @@ struct WinogradGather : Finisher {
     w.transform_inputs(x, number, 0, w.x_channels, scratch + w.x_start);
     for (Index strip = first; strip < smaller(first + w.y_part, w.y_channels); strip += w.strip) {
       for (Index chunk = 0; chunk < w.x_channels; chunk += w.chunk) {
-        Lookahead ahead = what_follows(w, number, chunk, strip);
+        Lookahead ahead;
+        expect(w, number, chunk, strip, ahead);
         add(w, chunk, strip, count * rows, scratch, ahead);
       }
       for (Index t = 0; t < count; ++t) {
@@ -70,8 +71,7 @@ struct WinogradGather : Finisher {
     }
   }
 
-  Lookahead what_follows(const WinogradPass& w, Index number, Index chunk, Index strip) const {
-    Lookahead ahead;
+  void expect(const WinogradPass& w, Index number, Index chunk, Index strip, Lookahead& ahead) const {
     const bool last = chunk + w.chunk >= w.x_channels;
     const Real* const slots[] = {y, addend, activated};
     for (const Real* slot : slots) {
@@ -83,7 +83,6 @@ struct WinogradGather : Finisher {
     } else {
       w.expect_filters(ahead, weight, last ? 0 : chunk + w.chunk, last ? strip + w.strip : strip);
     }
-    return ahead;
   }
 
   // The sums[product][layer][row] of one strip, over one chunk.
@@ -105,9 +104,9 @@ struct WinogradGather : Finisher {
         const Real* const inputs = scratch + w.x_start + product * w.x_point;
         Real* const sums = scratch + w.y_start + product * w.y_point + layer * w.run * w.scheme().rows * width;
         for (Index row = 0; row < rows; row += at_once) {
-          ahead.advance();
-          panels.by_tile[smaller(at_once, rows - row) - 1](
-              inputs + row * kLanes, begin, end, weights + product * w.w_point, sums + row * width, first > 0);
+          panels.by_tile[smaller(at_once, rows - row) - 1](inputs + row * kLanes, begin, end,
+                                                           weights + product * w.w_point, sums + row * width, first > 0,
+                                                           ahead.errands((stop - first) * terms, w.x_point));
         }
       }
     }
@@ -159,11 +158,13 @@ struct WinogradCorrelate : Kernel {
           const bool last_strip = strip + w.strip >= stop_y, last_run = number + 1 >= stop;
           Lookahead ahead;
           if (last_run) w.expect_filters(ahead, weight.to, group, strip);
-          if (group == first_x) w.expect_outputs(ahead, dy, number + last_strip, last_strip ? first_y : strip + w.strip);
+          if (group == first_x)
+            w.expect_outputs(ahead, dy, number + last_strip, last_strip ? first_y : strip + w.strip);
           if (last_strip && !last_run) w.expect_inputs(ahead, x, number + 1, group, group + w.depth_from(group));
           const Real* const inputs = scratch + w.x_start + (group - first_x) / kLanes * w.group_size();
           add(w, inputs, scratch + w.y_start, count, group, strip, piece, number > first, ahead);
-          if (last_run) w.deliver_filters(piece, group, strip, scratch + w.filters_start, weight.to, weight.alpha, weight.beta);
+          if (last_run)
+            w.deliver_filters(piece, group, strip, scratch + w.filters_start, weight.to, weight.alpha, weight.beta);
           piece += keeps_sums * w.chunk_size();
         }
       }
@@ -172,7 +173,8 @@ struct WinogradCorrelate : Kernel {
   }
 
   // to[product][layer][row] for one strip.
-  void transform_gradients(const WinogradPass& w, Index number, Index count, Index strip, Real* to, Real* biases) const {
+  void transform_gradients(const WinogradPass& w, Index number, Index count, Index strip, Real* to,
+                           Real* biases) const {
     const Scheme& scheme = w.scheme();
     const Index width = w.width_from(strip);
     for (Index y = strip; y < strip + width; y += kLanes) {
@@ -200,9 +202,9 @@ struct WinogradCorrelate : Kernel {
       for (Index term = 0; term < w.term_count; ++term) {
         const Stretch rows = {w.terms[term].x_row * kLanes, w.terms[term].y_row * kLanes, count * w.scheme().rows};
         for (Index k = 0; k < depth; k += panels.channels) {
-          ahead.advance();
           panels.by_channel(inputs + product * w.x_point + k, &rows, &rows + 1, gradients + product * w.y_point,
-                            piece + product * w.w_point + (term * kLanes + k) * width, adds);
+                            piece + product * w.w_point + (term * kLanes + k) * width, adds,
+                            ahead.errands(rows.depth, w.x_point));
         }
       }
     }

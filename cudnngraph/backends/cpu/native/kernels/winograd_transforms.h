@@ -183,7 +183,8 @@ void points_to_squares(const Real* points, Index step, const Squares& squares, R
   for (Index n = 0; n < count; ++n, square += square_step, points += points_step) {
     transform<Across, Down>([&, from = points - step](int, int) mutable { return load<Wide>(from += step); },
                             [&, places = places](int j, int i, Wide v) {
-                              if (const Index place = places[i * Across::kOut + j]; place >= 0) store(square + place, v);
+                              if (const Index place = places[i * Across::kOut + j]; place >= 0)
+                                store(square + place, v);
                             });
   }
 }
@@ -225,10 +226,10 @@ constexpr Scheme scheme_of() {
 }
 
 // In the order of SCHEMES, in tiling.py.
-constexpr Scheme kSchemes[] = {
-    scheme_of<4, 3, true>(),  scheme_of<6, 3, true>(),   scheme_of<4, 1, true>(),  scheme_of<4, 2, true>(),
-    scheme_of<4, 4, true>(),  scheme_of<4, 5, true>(),   scheme_of<16, 1, false>(), scheme_of<6, 2, false>(),
-    scheme_of<6, 3, false>(), scheme_of<4, 4, false>(), scheme_of<4, 5, false>()};
+constexpr Scheme kSchemes[] = {scheme_of<4, 3, true>(),   scheme_of<6, 3, true>(),  scheme_of<4, 1, true>(),
+                               scheme_of<4, 2, true>(),   scheme_of<4, 4, true>(),  scheme_of<4, 5, true>(),
+                               scheme_of<16, 1, false>(), scheme_of<6, 2, false>(), scheme_of<6, 3, false>(),
+                               scheme_of<4, 4, false>(),  scheme_of<4, 5, false>()};
 
 }  // namespace
 }  // namespace cg
