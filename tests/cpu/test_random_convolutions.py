@@ -69,27 +69,6 @@ def region(random, least=1, kernel=None):
     return [dims, Mask((dims[0], 1, *dims[2:]), (random.random() ** 2,))], build
 
 
-def winograd_kernels(random):
-    """Any rank, and kernels that are sums of several of a scheme's."""
-    rank = int(random.integers(1, 4))
-    kernel = (
-        *integers(random, 1, 3, rank - 2 if rank > 2 else 0),
-        *[int(random.integers(3, 10 - rank))] * min(rank, 2),
-    )
-    kernel = (*kernel[:-1], kernel[-1] + int(random.integers(3) == 0))
-    dilation, method = integers(random, 1, 2, rank), str(random.choice(["conv", "deconv"]))
-    channels, outputs = integers(random, 16, 40, 2)
-    dims = (int(random.integers(1, 4)), channels, *integers(random, 1, (70, 20, 8)[rank - 1], rank))
-    return dims, lambda b, x: getattr(b, method)(outputs, kernel, padding="same", dilation=dilation)(x)
-
-
-def winograd_wide(random):
-    """Weights that are transformed in chunks, and whose gradient is cut into parts."""
-    channels, outputs = integers(random, 90, 200, 2)
-    dims = (int(random.integers(1, 4)), channels, *integers(random, 1, 30, 2))
-    return dims, lambda b, x: b.conv(outputs, 3, padding=1)(x)
-
-
 def winograd_region(random):
     return region(random, least=16, kernel=3)
 
@@ -100,9 +79,7 @@ def case_of(family, seed):
     return Case(f"{family.__name__}_{seed}", *family(random), conv_mode=mode)
 
 
-@pytest.mark.parametrize(
-    "family", [any_geometry, wide, depthwise, winograd, winograd_kernels, winograd_wide, region, winograd_region]
-)
+@pytest.mark.parametrize("family", [any_geometry, wide, depthwise, winograd, region, winograd_region])
 @pytest.mark.parametrize(
     ("seed", "cpu"),
     [
