@@ -112,7 +112,12 @@ FILES = {
         f"{TOKENS} a = Reshape(t, heads) q = Transpose<perm=[0,2,1,3]>(a) c = Transpose<perm=[0,2,3,1]>(a) "
         "e = MatMul(q, c) p = Softmax(e) o = MatMul(p, q) v = Transpose<perm=[0,2,1,3]>(o) r = Reshape(v, merged) "
         f"z = MatMul(r, m) {UNTOKENS}",
-        None,
+        "view view view scale attention conv view",
+    ),
+    "attention to fewer keys": (
+        f"{TOKENS} a = Transpose<perm=[0,2,1]>(t) c = Slice(a, i1, i4, i2) e = MatMul(t, c) lower = Mul(e, half) "
+        f"p = Softmax(lower) o = Tanh(c) v = Transpose<perm=[0,2,1]>(o) z = MatMul(p, v) {UNTOKENS}",
+        "view slice tanh view scale attention view",
     ),
     "einsum": (
         'a = Einsum<equation="bchw,bdhw->bdc">(x, x) y = Einsum<equation="...dc,ce,...chw->...ewh">(a, m, x)',

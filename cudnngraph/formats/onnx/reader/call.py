@@ -36,6 +36,7 @@ class Context:
     parameters: dict[object, Draft] = field(default_factory=dict)  # the layers that hold learned tensors, by those
     by_size: dict[Sizes, Draft] = field(default_factory=dict)  # the first draft of each batch and spatial size
     masks: set[Draft] = field(default_factory=set)  # dropout of ones
+    factors: dict[Draft, tuple[Value, Value]] = field(default_factory=dict)  # of each matrix product, still as views
     whole: set[str] = field(default_factory=set)  # the values that the file has as integers or truths
 
     def assume(self, assumption: Assumption) -> None:

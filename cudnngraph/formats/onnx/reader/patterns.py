@@ -46,7 +46,7 @@ def _affine(y: Draft) -> tuple[float, float, Draft]:
     return 1, 0, y
 
 
-def _multiple(y: Draft) -> tuple[float, Draft]:
+def multiple(y: Draft) -> tuple[float, Draft]:
     factor, shift, x = _affine(y)
     return (1, y) if shift else (factor, x)
 
@@ -69,12 +69,12 @@ def _gates(gate: Draft) -> Iterator[tuple[ActivationMode, float, Draft | None]]:
         yield ActivationMode.HARD_SWISH, 6, shifted.inputs[0]
     factor, shift, rise = _affine(gate)
     if factor == shift and (inner := _before(rise, ops.Elementwise(function=Function.ERF))):
-        slope, x = _multiple(inner)
+        slope, x = multiple(inner)
         yield ActivationMode.GELU, 2 * factor, x if is_near(slope, math.sqrt(0.5)) else None
     if factor == shift and (inner := _before(rise, _activation(ActivationMode.TANH))):
-        slope, cubic = _multiple(inner)
+        slope, cubic = multiple(inner)
         if is_near(slope, math.sqrt(2 / math.pi)) and cubic.op == ops.Add() and len(cubic.inputs) == 2:
-            x, (weight, cube) = cubic.inputs[0], _multiple(cubic.inputs[1])
+            x, (weight, cube) = cubic.inputs[0], multiple(cubic.inputs[1])
             fits = is_near(weight, 0.044715) and _before(cube, ops.Power(exponent=3)) is x
             yield ActivationMode.GELU_TANH, 2 * factor, x if fits else None
 
@@ -82,7 +82,7 @@ def _gates(gate: Draft) -> Iterator[tuple[ActivationMode, float, Draft | None]]:
 def product(call: Call, a: Draft, b: Draft) -> Draft | None:
     """a * b, if that is a gated activation, a norm or dropout."""
     for first, second in ((a, b), (b, a)):
-        (weight, bare), (other_weight, gate) = _multiple(first), _multiple(second)
+        (weight, bare), (other_weight, gate) = multiple(first), multiple(second)
         for mode, factor, x in _gates(gate):
             if x is first or x is bare:
                 return scaled(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ....core.errors import FormatError, ShapeError, UnsupportedError
 from ....graph import ops
 from . import arithmetic, lifting
+from .attention import attention
 from .call import Call, Rule
 from .formulas import MismatchError, product
 from .frames import channels_frame, on_elements
@@ -53,7 +54,9 @@ def multiplied(call: Call, first: Item, second: Item) -> Value:
     rank = max(len(a.dims), len(b.dims), 3)
     call.mixes(a.sizes[-1])
     a, b = (call.reshaped(each, with_rank(each.sizes, rank)) for each in (a, b))
-    y: Value = call.layer(ops.MatMul(), a.draft, b.draft)
+    if not (y := attention(call, a, b)):
+        y = call.layer(ops.MatMul(), a.draft, b.draft)
+        call.context.factors[y] = a, b
     *stack, rows, columns = y.sizes
     kept = stack[rank - max(len(first.dims), len(second.dims), 2) :]
     return call.reshaped(y, kept + [rows] * (len(first.dims) > 1) + [columns] * (len(second.dims) > 1))
