@@ -152,6 +152,13 @@ class Backend(ABC):
     @abstractmethod
     def slot_bytes(self, slot: Slot) -> int: ...
 
+    def channel_block(self, slot: Slot) -> int:
+        """How many channels lie together, if a slot is a row of such blocks of equal size; or else 0.
+
+        The planner may then lay a `Splice`'s result over its parts, and the back end must allow for that.
+        """
+        return 0
+
     def scratch_bytes(self, step: Step) -> int:
         """Arena memory that `step` needs beside its operands, under any algorithm.
 

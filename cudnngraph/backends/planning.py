@@ -8,6 +8,7 @@ from ..graph.arena import Lifetime, pack
 from ..graph.operands import Operand, Slot, operands
 from ..graph.steps import Host, Step
 from .interface import Algorithm, Backend, Memory, Task, aligned
+from .sharing import overlays
 
 Span = tuple[int, int]  # offset and size in bytes
 
@@ -52,12 +53,29 @@ def plan_memory(backend: Backend, steps: Sequence[Step], kept: MemoryPlan | None
             if name not in kept.spans:
                 life = lives.get(name) or Lifetime(operand_bytes(backend, operand), index, index)
                 lives[name] = Lifetime(life.nbytes, life.first, index)
+    within = _overlaid(backend, steps, lives, kept)
     buffers = [*lives.values(), *scratch]
     offsets, nbytes = pack(buffers)
     spans = [(kept.nbytes + offset, buffer.nbytes) for offset, buffer in zip(offsets, buffers, strict=True)]
-    return MemoryPlan(
-        {**kept.spans, **dict(zip(lives, spans, strict=False))}, spans[len(lives) :], kept.nbytes + nbytes
-    )
+    places = dict(zip(lives, spans, strict=False))
+    places |= {name: (places[host][0] + offset, size) for name, (host, offset, size) in within.items()}
+    return MemoryPlan({**kept.spans, **places}, spans[len(lives) :], kept.nbytes + nbytes)
+
+
+def _overlaid(
+    backend: Backend, steps: Sequence[Step], lives: dict[str, Lifetime], kept: MemoryPlan
+) -> dict[str, tuple[str, int, int]]:
+    """Leaves one life for each overlay, under the name of one of its slots. Gives each slot that name, and its span."""
+    within = {}
+    for overlay in overlays(steps, backend.channel_block, kept.spans):
+        host, lowest = next(iter(overlay.starts)), min(overlay.contents)
+        block_bytes = backend.slot_bytes(host) // -(-host.channels // backend.channel_block(host))
+        own = [lives.pop(slot.name) for slot in overlay.starts]
+        for slot, start in overlay.starts.items():
+            within[slot.name] = host.name, (start - lowest) * block_bytes, backend.slot_bytes(slot)
+        first, last = min(each.first for each in own), max(each.last for each in own)
+        lives[host.name] = Lifetime(aligned(len(overlay.contents) * block_bytes), first, last)
+    return within
 
 
 def make_tasks(

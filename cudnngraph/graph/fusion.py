@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import TypeAlias
 
 from ..core.flags import ActivationMode
 from . import ops
@@ -11,8 +13,9 @@ from .activations import IDENTITY, Activation
 from .fused import Fused
 from .graph import Graph, Node
 from .operands import Slot, operands
-from .steps import ConvData, ConvGroup, Map, Step
+from .steps import ConvData, ConvGroup, Map, MaxPoolGradient, Splice, Step
 
+DataGradient: TypeAlias = ConvData | MaxPoolGradient
 GRADIENT_FORMULAS = {f"{mode}_gradient": mode for mode in ActivationMode}
 
 
@@ -114,11 +117,29 @@ def read_in_place(nodes: Sequence[Node], outputs: Sequence[str]) -> dict[str, st
     }
 
 
+def join_splices(backward: Sequence[Step]) -> list[Step]:
+    """The gradients of the parts of a split lie side by side, so their sum is one Splice."""
+    mentions = Counter(operand.name for operand in operands(list(backward)))
+    joined: list[Step | None] = []
+    open_ends: dict[object, tuple[int, Splice]] = {}  # by the y that one other step reads
+    for step in backward:
+        if isinstance(step, Map) and step.formula == "add" and all(each in open_ends for each in step.inputs):
+            (first, a), (second, b), (y,) = *(open_ends[each] for each in step.inputs), step.outputs
+            parts = sorted(a.parts + b.parts, key=lambda part: part.to)
+            apart = all(left.to + left.count <= right.to for left, right in pairwise(parts))
+            if apart and isinstance(y, Slot) and a.y.dims == b.y.dims:
+                joined[first], joined[second], step = None, None, replace(b, parts=tuple(parts), y=y)
+        if isinstance(step, Splice) and mentions[step.y.name] == 2:
+            open_ends[step.y] = len(joined), step
+        joined.append(step)
+    return [step for step in joined if step]
+
+
 def fuse_gradients(backward: Sequence[Step]) -> list[Step]:
     """Let each data gradient take over the sum, activation gradient and mask that follow it."""
     mentions = Counter(operand.name for operand in operands(list(backward)))
     fused: list[Step | None] = []
-    open_ends: dict[str, tuple[int, ConvData]] = {}  # by the dx that one other step reads
+    open_ends: dict[str, tuple[int, DataGradient]] = {}  # by the dx that one other step reads
     for step in backward:
         for operand in operands(step):
             if operand.name in open_ends:
@@ -126,20 +147,20 @@ def fuse_gradients(backward: Sequence[Step]) -> list[Step]:
                 if longer := _extended(earlier, step):
                     fused[index], step = None, longer
                     break
-        if isinstance(step, ConvData) and mentions[step.dx.name] == 2:
+        if isinstance(step, DataGradient) and mentions[step.dx.name] == 2:
             open_ends[step.dx.name] = len(fused), step
         fused.append(step)
     return [step for step in fused if step]
 
 
-def _extended(data: ConvData, follower: Step) -> ConvData | None:
-    if data.keep or not isinstance(follower, Map):
+def _extended(data: DataGradient, follower: Step) -> DataGradient | None:
+    if (isinstance(data, ConvData) and data.keep) or not isinstance(follower, Map):
         return None
     match follower.formula, follower.inputs, follower.outputs:
         case "add", [Slot() as a, Slot() as b], [Slot() as y] if a.dims == b.dims:
             if not data.addend and not data.activated:
                 return replace(data, addend=b if a == data.dx else a, dx=y)
-        case "mask", [data.dx, Slot() as mask], [Slot() as y]:
+        case "mask", [data.dx, Slot() as mask], [Slot() as y] if isinstance(data, ConvData):
             return replace(data, keep=mask, dx=y)
         case formula, [Slot() as at, data.dx, float(coefficient)], [Slot() as dx] if formula in GRADIENT_FORMULAS:
             if not data.activated:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from .fusion import GRADIENT_FORMULAS
 from .operands import Applied, Input, Operand, Slot, operands
 from .steps import Map, Reduce, Step
 
@@ -23,6 +24,21 @@ def inline_maps(program: Sequence[Step], needed_later: Callable[[Operand], bool]
             inlined.pop()
         inlined.append(step)
     return inlined
+
+
+def recompute_norms(backward: Sequence[Step], forward: Sequence[Step]) -> list[Step]:
+    """An activation's gradient works out the norm before it again, so that the norm's result need not be kept."""
+    norms: dict[Input | None, Input] = {
+        step.outputs[0]: Applied(step.formula, step.inputs)
+        for step in forward
+        if isinstance(step, Map) and step.formula == "normalise"
+    }
+    return [
+        replace(step, inputs=(norms[step.inputs[0]], *step.inputs[1:]))
+        if isinstance(step, Map) and step.formula in GRADIENT_FORMULAS and step.inputs[0] in norms
+        else step
+        for step in backward
+    ]
 
 
 def _merged(first: Step, second: Map) -> Map | None:

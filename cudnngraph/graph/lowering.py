@@ -10,9 +10,9 @@ from ..core.flags import DataType
 from ..core.lazy import cached_property
 from . import steps
 from .fused import Fused
-from .fusion import fuse_gradients, group_convolutions, read_in_place
+from .fusion import fuse_gradients, group_convolutions, join_splices, read_in_place
 from .graph import Graph, Node
-from .inlining import inline_maps
+from .inlining import inline_maps, recompute_norms
 from .losses import Loss, Target
 from .losses.scoring import Scoring
 from .losses.sheet import Sheet
@@ -149,6 +149,10 @@ class Lowering:
         return [node for node in nodes if node.parameter_name("running_mean") not in self.frozen]
 
     def forward(self, training: bool) -> list[Step]:
+        program = self._plain_forward(training)
+        return inline_maps(program, lambda slot: training and slot in self._read_backward) if self.fuse else program
+
+    def _plain_forward(self, training: bool) -> list[Step]:
         tape = self._tape(training)
         program: list[Step] = [
             steps.Load(name, self.edge("x", index), self.slots[name])
@@ -159,7 +163,7 @@ class Lowering:
             program += node.op.forward(node.site(tape))
         for index, name in enumerate(self.graph.outputs):
             program.append(steps.Store(name, self.slots[name], Output(self.edge("y", index), *self.scalars.forward)))
-        return inline_maps(program, lambda slot: training and slot in self._read_backward) if self.fuse else program
+        return program
 
     def loss(self, gradients: bool, weighted: Sequence[bool] = (), in_union: bool = False) -> list[Step]:
         """`in_union` scores the batch as part of a larger one: see `Scoring`."""
@@ -205,7 +209,9 @@ class Lowering:
                     program.append(steps.Splice(name, (), gradients[name]))
                 dx = Output(self.edge("dx", index), *self.scalars.backward, self.loss_scale)
                 program.append(steps.Store(name, gradients[name], dx))
-        return inline_maps(fuse_gradients(program)) if self.fuse else program
+        if not self.fuse:
+            return program
+        return inline_maps(fuse_gradients(join_splices(recompute_norms(program, self._plain_forward(training=True)))))
 
     @cached_property
     def _read_backward(self) -> set[Operand]:

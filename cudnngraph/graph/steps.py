@@ -352,12 +352,17 @@ class MaxPool(Step):
 
 @dataclass(frozen=True)
 class MaxPoolGradient(Step):
+    """The last three fields are as in `ConvData`."""
+
     written, keeps_samples_apart = ("dx",), True
     window: Window
     propagate_nan: bool
     x: Slot
     dy: Slot
     dx: Slot
+    addend: Slot | None = None
+    activation: Activation = IDENTITY
+    activated: Slot | None = None
 
 
 # The update

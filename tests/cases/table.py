@@ -259,6 +259,7 @@ def pooling_cases(mode):
 SAMPLING = [
     *(case for mode in cg.PoolingMode for case in pooling_cases(mode.value)),
     Case("pool_same", IMAGE, layer("pool", 2, stride=1, padding="same", mode="max"), propagate_nan=False),
+    Case("pool_wide", (2, 3, 12, 15), layer("pool", (8, 9), stride=1, padding=(4, 3), mode="max")),
     Case("pool_1d", LINE, layer("pool", 3, stride=2)),
     Case("global_pool", (2, 19, 9, 11), layer("global_pool")),
     Case("global_pool_max", VOLUME, layer("global_pool"), pooling_mode="max"),

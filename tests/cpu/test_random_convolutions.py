@@ -37,9 +37,16 @@ def wide(random):
 
 
 def depthwise(random):
-    channels, kernel, stride = int(random.integers(2, 41)), integers(random, 1, 5, 2), int(random.integers(1, 3))
-    method = str(random.choice(["conv", "deconv"]))
-    return image(random, channels), lambda b, x: getattr(b, method)(channels, kernel, stride=stride, groups=channels)(x)
+    channels, axes = int(random.integers(2, 41)), int(random.integers(1, 4))
+    kernel, method = integers(random, 1, 5, axes), str(random.choice(["conv", "deconv"]))
+    padding = [integers(random, 0, 3, 2) for _ in range(axes)]
+    options = {"stride": integers(random, 1, 3, axes), "dilation": integers(random, 1, 2, axes), "padding": padding}
+
+    def build(b, x):
+        h = b.activation("clipped_relu")(x)
+        return [getattr(b, method)(channels, kernel, groups=channels, **options)(h), b.scale(2)(h)]
+
+    return image(random, channels, axes), build
 
 
 def winograd(random):
@@ -96,7 +103,10 @@ def test_every_candidate(family, seed, cpu):  # noqa: F811
     assert all_faults(case_of(family, seed), cpu, "float64" if seed % 5 == 4 else "float32") == []
 
 
-@pytest.mark.parametrize(("family", "algorithm"), [(depthwise, "direct depthwise"), (winograd, "winograd")])
+@pytest.mark.parametrize(
+    ("family", "algorithm"),
+    [(depthwise, "direct depthwise"), (depthwise, "tiled depthwise 128K"), (winograd, "winograd")],
+)
 def test_the_families_reach_their_algorithms(family, algorithm):
     net = Rig(case_of(family, 0), "cpu").net
     for step in training_steps(net, [True]):

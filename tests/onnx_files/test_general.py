@@ -117,7 +117,7 @@ FILES = {
     "attention to fewer keys": (
         f"{TOKENS} a = Transpose<perm=[0,2,1]>(t) c = Slice(a, i1, i4, i2) e = MatMul(t, c) lower = Mul(e, half) "
         f"p = Softmax(lower) o = Tanh(c) v = Transpose<perm=[0,2,1]>(o) z = MatMul(p, v) {UNTOKENS}",
-        "view slice tanh view scale attention view",
+        "view slice tanh view attention view",
     ),
     "einsum": (
         'a = Einsum<equation="bchw,bdhw->bdc">(x, x) y = Einsum<equation="...dc,ce,...chw->...ewh">(a, m, x)',

@@ -85,6 +85,9 @@ class CpuBackend(HostBackend):
     def slot_bytes(self, slot: Slot) -> int:
         return self._machines[slot.dtype].slot_bytes(slot)
 
+    def channel_block(self, slot: Slot) -> int:
+        return self._machines[slot.dtype].block
+
     def scratch_bytes(self, step: Step) -> int:
         return convolution.scratch_bytes(step, self._machine(step)) if isinstance(step, ConvPass) else 0
 

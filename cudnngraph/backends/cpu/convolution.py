@@ -10,7 +10,7 @@ from ...core.flags import DataType
 from ...graph.operands import operands
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ..interface import Algorithm, Task
-from . import bfloat16, direct, winograd
+from . import bfloat16, depthwise, direct, winograd
 from .machine import Launches, Machine, lowers
 
 MOST_WEIGHTS = 2**28  # packed positions are 32-bit, and padding may take eight times the room
@@ -36,6 +36,7 @@ def algorithms(step: ConvPass, machine: Machine) -> list[Algorithm]:
     """Their costs are shares of the direct kernel's. Under a mask those depend on it, so the tuner is not told."""
     offers = [(1.0, each) for each in direct.algorithms(step, machine)]
     offers += [(each.recipe.cost, each) for each in winograd.algorithms(step, machine)]
+    offers += [(depthwise.COST, each) for each in depthwise.algorithms(step, machine)]
     if product := bfloat16.product_for(step, machine):
         offers += [(bfloat16.likely_cost(step), each) for each in direct.algorithms(step, machine, product)]
     masked = step.mask or direct.output_mask(step)

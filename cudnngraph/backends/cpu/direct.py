@@ -9,7 +9,7 @@ from typing import Any
 
 from ...core.flags import ActivationMode
 from ...graph.operands import Slot
-from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
+from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass, MaxPoolGradient
 from ...interchange.arrays import Array
 from ..interface import Algorithm, Memory, Task
 from . import bands, bfloat16, weights
@@ -55,7 +55,9 @@ def _per_lane(step: ConvPass, product: int) -> int:
     return 2 if product and not isinstance(step, ConvFilter) else 1
 
 
-def finish_arguments(step: ConvForward | ConvData, machine: Machine, bias: Array | None) -> dict[str, Any]:
+def finish_arguments(
+    step: ConvForward | ConvData | MaxPoolGradient, machine: Machine, bias: Array | None
+) -> dict[str, Any]:
     """For the C++ struct Finisher."""
     y, activated = (step.y, None) if isinstance(step, ConvForward) else (step.dx, step.activated)
     places = {"y": y, "y_plane": machine.slot_plane(y), "bias": bias, "addend": step.addend, "activated": activated}

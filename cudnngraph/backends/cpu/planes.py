@@ -10,6 +10,7 @@ from ...graph import steps
 from ...graph.operands import Slot
 from ...graph.resampling import Taps
 from ..interface import Task
+from .direct import finish_arguments
 from .machine import Launch, Launches, Machine, address, count_items, indices, launch, lowers, positions
 
 
@@ -43,7 +44,8 @@ def _resample(step: steps.Resample, task: Task, machine: Machine) -> Launches:
     tables = [taps.table() for taps in (Taps(1, 1), Taps(1, 1), *step.axes)[-3:]]
     arrays = [array for each in tables for array in (*each[:2], each.weights.astype(machine.dtype.storage))]
     axes, sizes = indices([address(task, each) for each in arrays]), _sampling_arguments(step.x, step.sizes, machine)
-    yield replace(over("Resample", step.y, machine, x=step.x, y=step.y, axes=axes, **sizes), holds=arrays)
+    arguments = {"x": step.x, "y": step.y, "axes": axes, "keeps_columns": step.axes[-1].copies}
+    yield replace(over("Resample", step.y, machine, **arguments, **sizes), holds=arrays)
 
 
 def _pooling_arguments(step: steps.MaxPool | steps.MaxPoolGradient, y: Slot, machine: Machine) -> dict[str, Any]:
@@ -60,5 +62,5 @@ def _max_pool(step: steps.MaxPool, task: Task, machine: Machine) -> Launches:
 
 @lowers(steps.MaxPoolGradient)
 def _max_pool_gradient(step: steps.MaxPoolGradient, task: Task, machine: Machine) -> Launches:
-    arguments = _pooling_arguments(step, step.dy, machine)
-    yield over("MaxPoolGradient", step.dy, machine, whole_samples=True, dy=step.dy, dx=step.dx, **arguments)
+    arguments = _pooling_arguments(step, step.dy, machine) | finish_arguments(step, machine, None)
+    yield over("MaxPoolGradient", step.dy, machine, whole_samples=True, dy=step.dy, **arguments)

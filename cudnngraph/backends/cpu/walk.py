@@ -18,7 +18,7 @@ RUN, BUFFER_PACKS = 128, 32 * 128  # as in walk.h. No step needs half of the buf
 MOST_STAGES = 32  # beyond which a walk takes no further step
 MOST_RESULTS = 4  # of a formula
 TALLY_DOUBLES = 3
-ELEMENTS_PER_ITEM = 64  # of a total
+TALLIES_PER_ITEM = 256  # of a total
 STREAMED_BYTES = 2**21  # a smaller array may well be in the cache when it is next read
 
 
@@ -183,20 +183,20 @@ class Walk:
                 self._stage(f"FoldChannels {step.combine.name}", term, self._buffer(), **output, **sizes)
 
     def _fold_positions(self, step: Reduce, terms: Sequence[Place], task: Task) -> None:
-        kept, rows = step.kept, []
+        kept, rows, doubles = step.kept, [], replace(self.machine, dtype=DataType.FLOAT64)
         tally_segments = 1 if kept.samples > 1 else self._item_segments
-        count, elements = count_items(self._segments, tally_segments) * self._channels, kept.samples * kept.channels
+        parts, blocks = count_items(self._segments, tally_segments) // kept.samples, self.machine.blocks(self._channels)
         for index, destinations in enumerate(step.totals):
             is_variance = index == len(terms)
             if not is_variance and (destinations or step.combine is Combine.MOMENTS):
-                tallies = np.zeros((count, TALLY_DOUBLES))
-                arguments = {"tallies": tallies, "tally_segments": tally_segments, "channels": self._channels}
+                tallies = doubles.zeros(kept.samples * parts * blocks * TALLY_DOUBLES * self.machine.block)
+                arguments = {"tallies": tallies, "tally_segments": tally_segments, "blocks": blocks}
                 self._stage(f"FoldPositions {step.combine.name}", terms[index], **arguments)
             rows += [(*output_row(task, each), address(task, tallies), is_variance) for each in destinations]
-        sizes = {"elements": elements, "kept_channels": kept.channels, "each": count // elements}
+        count, chunk = kept.samples * self.machine.blocks(kept.channels), count_items(TALLIES_PER_ITEM, parts)
+        sizes = {"count": count, "parts": parts, "channels": self._channels, "keeps_channels": kept.channels > 1}
         table = {"destinations": indices(rows), "destination_count": len(rows), "combine": step.combine}
-        items = count_items(elements, ELEMENTS_PER_ITEM)
-        self._totals.append(launch("Totals", items, chunk=ELEMENTS_PER_ITEM, **sizes, **table))
+        self._totals.append(launch("Totals", count_items(count, chunk), chunk=chunk, **sizes, **table))
 
     def _source(self, value: Input, task: Task) -> Place:
         if isinstance(value, Applied):
@@ -215,7 +215,10 @@ class Walk:
             with np.errstate(over="ignore"):
                 self._constants.append(np.resize(value, size.channels + block).astype(self.machine.dtype.storage))
             return Place(address(task, self._constants[-1]), 0, 0, block * (size.channels > 1), 0)
-        place = self._buffer(varies=self._strides(value)[2] != 0)
+        row, channel, position = self._strides(value)
+        if isinstance(value, Dense) and value.dtype.is_real and (channel, position, size.channels % block) == (1, 0, 0):
+            return Place(task[value].address, 0, row, block, 0)  # it is in Packs as it lies
+        place = self._buffer(varies=position != 0)
         if isinstance(value, Noise):
             self._strided("Draw", place, value, key=np.uint64(value.key).view(np.int64), draws=task[value.draws])
         else:
@@ -241,7 +244,7 @@ class Walk:
 
     def _buffer(self, varies: bool = True) -> Place:
         place = Place(0, self._packs * self.machine.block, 0, 0, self.machine.block * varies)
-        self._packs += RUN if varies else 1
+        self._packs += RUN if varies else self.machine.lanes // self.machine.block
         return place
 
     def _strides(self, value: Operand | Noise) -> tuple[int, int, int]:

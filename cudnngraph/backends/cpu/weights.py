@@ -82,7 +82,7 @@ def pack_forward(
     return move("PackWeights", task, packed, pairs), packed, packed[size:] if biases else None
 
 
-def sum_copies(packed: Array | Memory, others: Memory, count: int, machine: Machine) -> Launches:
+def sum_copies(packed: Array | Memory, others: Array | Memory, count: int, machine: Machine) -> Launches:
     """Adds `count` other copies to `packed`."""
     size = packed.nbytes // machine.dtype.itemsize
     chunk = machine.chunk(size, least=PIECE)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...graph import steps
 from ...interchange.arrays import Array
+from .formulas import FORMULAS
 from .frame import Frame, kernel
 from .windows import taps
 
@@ -26,7 +27,10 @@ def _max_pool(step: steps.MaxPool, frame: Frame) -> None:
 
 @kernel(steps.MaxPoolGradient)
 def _max_pool_gradient(step: steps.MaxPoolGradient, frame: Frame) -> None:
-    dy, dx, winner = frame[step.dy], np.zeros(step.dx.dims), _winners(step, frame[step.x])[1]
+    dy, winner = frame[step.dy], _winners(step, frame[step.x])[1]
+    dx = frame[step.addend] if step.addend else np.zeros(step.dx.dims)
     for number, (_, inputs, outputs) in enumerate(taps(step.window)):
         dx[..., *inputs] += np.where(winner == number, dy, 0)[..., *outputs]
+    if step.activated:
+        dx = FORMULAS[f"{step.activation.mode}_gradient"](frame[step.activated], dx, step.activation.coefficient)
     frame[step.dx] = dx

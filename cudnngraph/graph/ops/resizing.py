@@ -19,6 +19,7 @@ from ..site import Site, Steps
 from ..sizes import Size, Sizes, compute, resolve, setting
 from ..steps import MaxPool, MaxPoolGradient
 from .base import EVERYTHING, Op, Reach, spatial_size
+from .sampling import GlobalPool
 from .sized import AxisMap, SizedLike, distinct_axes, require_axes, resolved, whole_settings
 
 MOST_EXACT_FACTOR = 32  # float32 finds the nearest pixel exactly at any whole factor up to 40
@@ -196,7 +197,7 @@ class AdaptivePool(AxisMap):
 
     def forward(self, site: Site) -> Steps:
         if self.mode is not PoolingMode.MAX:
-            yield from super().forward(site)
+            yield from GlobalPool(mode=self.mode).forward(site) if site.y.pixels == 1 else super().forward(site)
             return
         axes, spread, window = self._windows(site)
         if spread != site.x:
@@ -205,7 +206,7 @@ class AdaptivePool(AxisMap):
 
     def backward(self, site: Site, dy: Slot) -> Steps:
         if self.mode is not PoolingMode.MAX:
-            yield from super().backward(site, dy)
+            yield from GlobalPool(mode=self.mode).backward(site, dy) if dy.pixels == 1 else super().backward(site, dy)
         elif dx := site.dx():
             axes, spread, window = self._windows(site)
             shares = dx if spread == site.x else site.slot("shares", spread.dims)

@@ -1,6 +1,7 @@
 """Pooling."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ...core.flags import PoolingMode
 from ...core.geometry import Window, pad_pairs, slide
 from ..operands import Output, Slot
 from ..resampling import Average, Taps
-from ..site import Site, Steps
+from ..site import PASS_COST, Site, Steps
 from ..steps import Load, MaxPool, MaxPoolGradient
 from .base import Axes, Op, Reach, spatial_size, window_reach
 
@@ -47,16 +48,38 @@ class GlobalPool(Op):
 
     def forward(self, site: Site) -> Steps:
         if self.mode is PoolingMode.MAX:
-            yield MaxPool(site.name, self.pooling(site.x).window, self.propagate_nan, site.x, site.y, part=site.part)
+            for window, x, y in self._passes(site):
+                yield MaxPool(site.name, window, self.propagate_nan, x, y, part=site.part)
         else:
             yield from self._average(site)
 
     def backward(self, site: Site, dy: Slot) -> Steps:
         if (dx := site.dx()) and self.mode is PoolingMode.MAX:
-            window = self.pooling(site.x).window
-            yield MaxPoolGradient(site.name, window, self.propagate_nan, site.x, dy, dx, part=site.part)
+            for window, x, _ in reversed(self._passes(site)):
+                share = dx if x == site.x else site.slot(f"gradient of {x.name}", x.dims)
+                yield MaxPoolGradient(site.name, window, self.propagate_nan, x, dy, share, part=site.part)
+                dy = share
         elif dx:
             yield from self._average_gradient(site, dy, dx)
+
+    def _passes(self, site: Site) -> list[tuple[Window, Slot, Slot]]:
+        """Windows that overlap much take one axis at a time. The last axis goes first, so the same pixel wins."""
+        window, x, passes = self.pooling(site.x).window, site.x, []
+        reads = [
+            min(span, size) * out / size
+            for span, size, out in zip(window.kernel, x.dims[2:], window.output, strict=True)
+        ]
+        if math.prod(reads) <= PASS_COST * sum(reads):
+            return [(window, x, site.y)]
+        for axis in reversed(range(len(reads))):
+            size, ones = x.dims[2:], (1,) * len(reads)
+            others = Window(size, size, ones, ones, ones, (0,) * len(size))
+            fields = zip(vars(others).values(), vars(window).values(), strict=True)
+            alone = Window(*((*rest[:axis], own[axis], *rest[axis + 1 :]) for rest, own in fields))
+            y = site.slot(f"axis {axis}", x.dims[:2] + alone.output) if axis else site.y
+            passes.append((alone, x, y))
+            x = y
+        return passes
 
     def _average(self, site: Site) -> Steps:
         mean = site.temporary("mean", site.y.dims)

@@ -1,5 +1,5 @@
 // Resample and max pooling. Gradients are gathered by each input, so they need no atomics.
-#include "common.cuh"
+#include "epilogue.cuh"
 #include "tally.h"
 
 // Along one axis: output o reads the `sources` from `starts[o]` up to `starts[o + 1]`.
@@ -83,7 +83,7 @@ KERNEL max_pool(Window window, int propagate_nan, const T* x, T* y, int* winners
   }
 }
 
-KERNEL max_pool_gradient(Window window, const int* winners, const T* dy, T* dx, int count, Divisor channels) {
+KERNEL max_pool_gradient(Window window, const int* winners, const T* dy, Epilogue rest, int count, Divisor channels) {
   for_each(count, [&](int i) {
     int pixel = i;
     const int c = channels.take(pixel);
@@ -105,6 +105,6 @@ KERNEL max_pool_gradient(Window window, const int* winners, const T* dy, T* dx, 
         }
       }
     }
-    dx[i] = T(sum);
+    rest.finish(pixel, c, Vector<1>::of([&](int) { return sum; }), nullptr);
   });
 }

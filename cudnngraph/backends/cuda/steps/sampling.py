@@ -9,6 +9,7 @@ from ....graph.resampling import Taps
 from ..actions import WARP, blocks, vector_width
 from ..arguments import LARGEST_INDEX, NULL, Address, Table, divisor, extent, window
 from ..frame import Frame, require_short
+from ..pieces import Epilogue
 from .table import lower
 
 LEAST_TAPS_PER_HELPER = 16
@@ -46,5 +47,6 @@ def _max_pool(step: steps.MaxPool, frame: Frame) -> None:
 def _max_pool_gradient(step: steps.MaxPoolGradient, frame: Frame) -> None:
     dx, count, winners = step.dx, math.prod(step.dx.dims), frame.temporary(math.prod(step.dy.dims), DataType.INT32)
     _find_winners(frame, step, NULL, winners)
-    arguments = window(step.window), winners, frame[step.dy], frame[dx], count, divisor(dx.channels)
+    rest = Epilogue(step.addend, step.activation, step.activated).struct(frame, dx)
+    arguments = window(step.window), winners, frame[step.dy], rest, count, divisor(dx.channels)
     frame.launch("sampling.max_pool_gradient", dx.dtype, blocks(count), *arguments)

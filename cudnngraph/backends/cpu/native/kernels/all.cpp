@@ -1,6 +1,7 @@
 // Every kernel, for the element type CG_REAL and the instruction set that this is compiled for, as CG_KERNEL_SET.
 #include "copies.h"
 #include "crops.h"
+#include "depthwise.h"
 #include "direct.h"
 #include "folds.h"
 #include "masks.h"
@@ -25,7 +26,7 @@ struct Entry {
   Kernel* (*create)(const Arguments&);
 };
 
-#define CG_ROW(name) {#name, create<Apply<formula::name<Pack>>>},
+#define CG_ROW(name) {#name, create<Apply<formula::name<Wide>>>},
 #define CG_ROWS(name) CG_ROW(name) CG_ROW(name##_gradient)
 
 // clang-format off
@@ -42,6 +43,8 @@ constexpr Entry kKernels[] = {
     {"MatMul 2", create<MatMul<2>>},
     {"PairChannels", create<PairChannels>},
     {"PairSamples", create<PairSamples>},
+    {"DepthwiseGather", create<DepthwiseGather>},
+    {"DepthwiseCorrelate", create<DepthwiseCorrelate>},
     {"Gather", create<Gather>},
     {"Correlate", create<Correlate>},
     {"WinogradFilters", create<WinogradFilters>},

@@ -30,6 +30,7 @@ struct Splice : PlaneKernel {
     bool whole = from[0] && lanes == kBlock;
     for (int c = 1; c < lanes; ++c) whole = whole && from[c] == from[0] + c;
     const Index begin = span.begin * kBlock, end = span.end * kBlock;
+    if (from[0] == to && whole) return;  // y was laid over its source
     if (whole) {
       __builtin_memcpy(to + begin, from[0] + begin, (end - begin) * sizeof(Real));
       return;

@@ -64,10 +64,11 @@ struct Finisher : Kernel {
     return activated ? &Finisher::loop<kMode, false, true> : &Finisher::loop<kMode, false, false>;
   }
 
-  Loop loop_ = mode == Activation::leaky      ? loop_for<Activation::leaky>()
-               : mode == Activation::identity ? loop_for<Activation::identity>()
-               : mode == Activation::relu     ? loop_for<Activation::relu>()
-                                              : loop_for<Activation::kAny>();
+  Loop loop_ = mode == Activation::leaky          ? loop_for<Activation::leaky>()
+               : mode == Activation::identity     ? loop_for<Activation::identity>()
+               : mode == Activation::relu         ? loop_for<Activation::relu>()
+               : mode == Activation::clipped_relu ? loop_for<Activation::clipped_relu>()
+                                                  : loop_for<Activation::kAny>();
 };
 
 }  // namespace

@@ -7,73 +7,98 @@
 namespace cg {
 namespace {
 
-template <int kCombine>
-CG_INLINE Pack combined(Pack a, Pack b) {
-  return merged<Pack>(kCombine, {a, a, a}, {b, b, b}).value;
+template <int kCombine, class V>
+CG_INLINE V combined(V a, V b) {
+  return merged<V>(kCombine, {a, a, a}, {b, b, b}).value;
 }
 
-// Of term(p) for each p below `count`, in several chains so that none waits for the one before.
+// Of term(x, centre) for `count` Packs x that are `step` apart, in several chains so that none waits for another.
 template <int kCombine, class Term>
-CG_INLINE Pack over_run(Index count, Term term) {
-  const Pack none = no_terms<Pack>(kCombine).value;
-  Pack chains[4] = {none, none, none, none};
+CG_INLINE Pack over_run(const Real* from, Index step, Index count, Pack centre, Term term) {
+  constexpr int kChains = 4, kPacks = kChains * kLanes / kBlock;
+  const Wide none = no_terms<Wide>(kCombine).value, centres = cycled<kBlock>((const Real*)&centre, Lanes<Wide>{});
+  Wide chains[kChains] = {none, none, none, none};
   Index p = 0;
-  for (; p + 4 <= count; p += 4) {
-    CG_UNROLL for (int i = 0; i < 4; ++i) chains[i] = combined<kCombine>(chains[i], term(p + i));
+  for (; step && p + kPacks <= count; p += kPacks) {
+    CG_UNROLL for (int i = 0; i < kChains; ++i) {
+      chains[i] = combined<kCombine>(chains[i], term(load<Wide>(from + p * kBlock + i * kLanes), centres));
+    }
   }
-  for (; p < count; ++p) chains[0] = combined<kCombine>(chains[0], term(p));
-  return combined<kCombine>(combined<kCombine>(chains[0], chains[1]), combined<kCombine>(chains[2], chains[3]));
+  const Wide both =
+      combined<kCombine>(combined<kCombine>(chains[0], chains[1]), combined<kCombine>(chains[2], chains[3]));
+  Pack all = kLanes > kBlock ? combined<kCombine>(pack_of<0>(both), pack_of<1>(both)) : pack_of<0>(both);
+  for (; p < count; ++p) all = combined<kCombine>(all, term(load<Pack>(from + p * step), centre));
+  return all;
 }
 
-// Combines each run in Real, and the runs of some segments in double, into a tally for each channel.
+// Combines each run in Real, and the runs of some segments in double, into a tally for each block.
 template <int kCombine>
 struct FoldPositions : Stage {
   using Stage::Stage;
-  Tally<double>* tallies = arg("tallies");  // (segments / tally_segments, channels)
-  Index tally_segments = arg("tally_segments"), channels = arg("channels");
+  Tally<PackSum>* tallies = arg("tallies");  // (segments / tally_segments, blocks)
+  Index tally_segments = arg("tally_segments"), blocks = arg("blocks");
 
   void take(const Run& run) const override {
-    const auto term = [from = places->of(run), step = places->position](Index p) {
-      return load<Pack>(from + p * step);
-    };
-    Pack value = over_run<kCombine == kMax ? kMax : kSum>(run.count, term), offset = {}, squares = {};
+    const Real* const from = places->of(run);
+    const Index step = places->position, count = run.count;
+    Pack value = over_run<kCombine == kMax ? kMax : kSum>(from, step, count, Pack{}, [](auto x, auto) { return x; });
+    Pack offset = {}, squares = {};
     if (kCombine == kMoments) {  // about the mean as Real rounds it, which `offset` then corrects
-      value /= Real(run.count);
-      offset = over_run<kSum>(run.count, [&](Index p) { return term(p) - value; }) / Real(run.count);
-      squares = over_run<kSum>(run.count, [&](Index p) { return (term(p) - value) * (term(p) - value); });
-      squares = formula::relu(squares - offset * offset * Real(run.count), Pack{});
+      value /= Real(count);
+      offset = over_run<kSum>(from, step, count, value, [](auto x, auto mean) { return x - mean; }) / Real(count);
+      squares = over_run<kSum>(from, step, count, value, [](auto x, auto mean) { return (x - mean) * (x - mean); });
+      squares = formula::relu(squares - offset * offset * Real(count), Pack{});
     }
-    Tally<double>* const tally = tallies + run.segment / tally_segments * channels + run.block * kBlock;
-    const bool opens = run.opens && run.segment % tally_segments == 0;
-    for (int c = 0; c < run.lanes; ++c) {
-      const Tally<double> own = {double(value[c]) + offset[c], double(run.count), squares[c]};
-      tally[c] = opens ? own : merged(kCombine, tally[c], own);
-    }
+    Tally<PackSum>& tally = tallies[run.segment / tally_segments * blocks + run.block];
+    const Tally<PackSum> own = {widened(value) + widened(offset), PackSum{} + double(count), widened(squares)};
+    tally = run.opens && run.segment % tally_segments == 0 ? own : merged(kCombine, tally, own);
   }
 };
 
-// Merges the tallies that belong to each element of a total. An item is a chunk of those elements.
+// Merges the tallies that belong to each element of a total. An item is a chunk of (kept samples, kept blocks).
 struct Totals : Kernel {
   using Kernel::Kernel;
   struct Destination {
     Output output;
-    const Tally<double>* tallies;  // (kept samples, parts, channels)
+    const Tally<PackSum>* tallies;  // (kept samples, parts, blocks)
     Index variance;
   };
   const Destination* destinations = arg("destinations");
-  Index destination_count = arg("destination_count"), elements = arg("elements"), chunk = arg("chunk");
-  Index kept_channels = arg("kept_channels"), each = arg("each");  // `each` tallies go into an element
+  Index destination_count = arg("destination_count"), count = arg("count"), chunk = arg("chunk"), parts = arg("parts");
+  Index channels = arg("channels"), blocks = (channels + kBlock - 1) / kBlock;
+  bool keeps_channels = arg("keeps_channels");
   int combine = arg("combine");
 
   void run(Index item) const override {
     for (const Destination* to = destinations; to != destinations + destination_count; ++to) {
-      for (Index at = item * chunk; at < smaller(item * chunk + chunk, elements); ++at) {
-        const Tally<double>* const first = to->tallies + (at - at % kept_channels) * each + at % kept_channels;
-        Tally<double> all = *first;
-        for (Index i = 1; i < each; ++i) all = merged(combine, all, first[i * kept_channels]);
-        to->output.put(at, all.total(to->variance));
+      for (Index at = item * chunk; at < smaller(item * chunk + chunk, count); ++at) {
+        keeps_channels ? put_block(*to, at / blocks, at % blocks) : put_sample(*to, at);
       }
     }
+  }
+
+ private:
+  CG_METHOD Tally<PackSum> of_block(const Destination& to, Index sample, Index block) const {
+    const Tally<PackSum>* const first = to.tallies + sample * parts * blocks + block;
+    Tally<PackSum> all = *first;
+    for (Index part = 1; part < parts; ++part) all = merged(combine, all, first[part * blocks]);
+    return all;
+  }
+
+  void put_block(const Destination& to, Index sample, Index block) const {
+    const PackSum totals = of_block(to, sample, block).total(to.variance);
+    for (Index c = 0; c < smaller<Index>(kBlock, channels - block * kBlock); ++c)
+      to.output.put(sample * channels + block * kBlock + c, totals[c]);
+  }
+
+  void put_sample(const Destination& to, Index sample) const {
+    Tally<double> all = no_terms<double>(combine);
+    for (Index block = 0; block < blocks; ++block) {
+      const Tally<PackSum> own = of_block(to, sample, block);
+      for (Index c = 0; c < smaller<Index>(kBlock, channels - block * kBlock); ++c)
+        all = merged<double>(combine, all, {own.value[c], own.count[c], own.spread[c]});
+    }
+    to.output.put(sample, all.total(to.variance));
   }
 };
 

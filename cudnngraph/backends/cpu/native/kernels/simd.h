@@ -119,10 +119,11 @@ CG_INLINE V splat(Real x) {
   return x - V{};
 }
 
-template <class V>
+// Of every `kPeriod`.
+template <class V, int kPeriod = kWidth<V>>
 CG_INLINE MaskOf<V> first_lanes(Index count) {
   V numbers;
-  CG_UNROLL for (int lane = 0; lane < kWidth<V>; ++lane) numbers[lane] = lane;
+  CG_UNROLL for (int lane = 0; lane < kWidth<V>; ++lane) numbers[lane] = lane % kPeriod;
   return numbers < Real(count);
 }
 
@@ -208,6 +209,14 @@ CG_INLINE Wide across_blocks(const Real* first, const Real* second, std::integer
     return shuffle<kLane + kLane / kBlock * kLanes...>(cycled<kBlock>(first, lanes), cycled<kBlock>(second, lanes));
 #endif
   }
+}
+
+// The first Pack of a register, or its last.
+template <int kWhich>
+CG_INLINE Pack pack_of(Wide v) {
+  Pack part;
+  __builtin_memcpy(&part, reinterpret_cast<const char*>(&v) + kWhich * (sizeof(v) - sizeof(part)), sizeof(part));
+  return part;
 }
 
 // a a b b c c ...: each of kLanes / kTimes values `kTimes` over.

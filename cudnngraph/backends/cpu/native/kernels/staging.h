@@ -29,6 +29,7 @@ struct Fetch : StridedStage {
     const int lanes = run.lanes;
     const Real factor = alpha;
     Index p = 0;
+    if (across == 0 && !run.leads && !places->array) return;  // the buffer has it from the block before
     if (across == 0) {
       const MaskOf<Pack> used = first_lanes<Pack>(lanes);
       for (; p < count; ++p) store(to + p * kBlock, used ? splat<Pack>(from[p * along] * factor) : Pack{});
@@ -96,10 +97,9 @@ struct Draw : StridedStage {
   void take(const Run& run) const override {
     Real* const to = places->of(run);
     const Index start = start_of(run), draw = *draws, count = places->position ? run.count : 1;
+    const Index own_key = key, across = channel, along = position;
     for (Index p = 0; p < count; ++p) {
-      Pack chances = {};
-      for (int c = 0; c < run.lanes; ++c) chances[c] = uniform(key, draw, start + c * channel + p * position);
-      store(to + p * kBlock, chances);
+      for (int c = 0; c < kBlock; ++c) to[p * kBlock + c] = uniform(own_key, draw, start + c * across + p * along);
     }
   }
 };

@@ -15,6 +15,7 @@ struct Run {
   int lanes;      // of the block, that are channels
   Index segment;  // a row is cut into segments, and those into runs
   bool opens;     // its segment
+  bool leads;     // the blocks of these positions that this item takes
   Real* buffers;  // this thread's
 };
 
@@ -53,7 +54,8 @@ struct Walk : Kernel {
       for (Index first = begin; first < end; first += kRun) {
         for (Index block = first_block; block < first_block + item_blocks; ++block) {
           const int lanes = smaller<Index>(kBlock, channels - block * kBlock);
-          const Run run = {row, first, smaller(kRun, end - first), block, lanes, segment, first == begin, buffers};
+          const Index count = smaller(kRun, end - first);
+          const Run run = {row, first, count, block, lanes, segment, first == begin, block == first_block, buffers};
           for (Index stage = 0; stage < stage_count; ++stage) stages[stage]->take(run);
         }
       }
@@ -62,30 +64,49 @@ struct Walk : Kernel {
   }
 };
 
-// One formula. The places are those of its inputs, then of its results.
-template <auto kFormula>
-struct Apply : Stage {
+template <class Result, class... Inputs>
+constexpr std::make_integer_sequence<int, sizeof...(Inputs)> inputs_of(Result (*)(Inputs...)) {
+  return {};
+}
+
+// One formula. The places are those of its inputs, then of its results. A register may hold two positions.
+template <auto kFormula, class = decltype(inputs_of(kFormula))>
+struct Apply;
+
+template <auto kFormula, int... kInput>
+struct Apply<kFormula, std::integer_sequence<int, kInput...>> : Stage {
+  static constexpr int kInputs = sizeof...(kInput);
+  static constexpr int kResults = decltype(results(kFormula((void(kInput), Wide{})...)))::kCount;
+
   using Stage::Stage;
 
-  void take(const Run& run) const override { loop(run, inputs_of(kFormula)); }
-
- private:
-  template <class Result, class... Inputs>
-  static constexpr std::make_integer_sequence<int, sizeof...(Inputs)> inputs_of(Result (*)(Inputs...)) {
-    return {};
+  void take(const Run& run) const override {
+    alignas(64) Real spare[kInputs + kResults][kLanes];  // for a Pack that has to stand for a whole register
+    Real* at[kInputs + kResults];
+    const auto widen = [&](int i, const Real* from) { store(at[i] = spare[i], cycled<kBlock>(from, Lanes<Wide>{})); };
+    CG_UNROLL for (int i = 0; i < kInputs + kResults; ++i) {
+      at[i] = places[i].of(run);
+      if (kLanes > kBlock && i < kInputs && !places[i].position) widen(i, at[i]);
+    }
+    const Index whole = run.count * kBlock / kLanes * kLanes;
+    loop(at, whole, run.lanes);
+    if (whole == run.count * kBlock) return;
+    for (int i = 0; i < kInputs; ++i) widen(i, at[i] + (places[i].position ? whole : 0));
+    for (int i = kInputs; i < kInputs + kResults; ++i) at[i] = spare[i];
+    loop(at, kLanes, run.lanes);
+    for (int i = kInputs; i < kInputs + kResults; ++i) store(places[i].of(run) + whole, load<Pack>(spare[i]));
   }
 
-  template <int... kInput>
-  void loop(const Run& run, std::integer_sequence<int, kInput...>) const {
-    constexpr int kResults = decltype(results(kFormula((void(kInput), Pack{})...)))::kCount;
-    const Real* from[] = {places[kInput].of(run)...};
-    const Index steps[] = {places[kInput].position...}, end = run.count * kBlock;
+ private:
+  __attribute__((noinline)) void loop(Real* const* starts, Index end, int lanes) const {
+    const Real* from[] = {starts[kInput]...};
+    const Index steps[] = {places[kInput].position * (kLanes / kBlock)...};
     Real* to[kResults];
-    CG_UNROLL for (int r = 0; r < kResults; ++r) to[r] = places[sizeof...(kInput) + r].of(run);
-    const MaskOf<Pack> used = first_lanes<Pack>(run.lanes);  // the spare lanes of a slot must stay finite
-    for (Index at = 0; at < end; at += kBlock) {
-      const auto found = results(kFormula(load<Pack>(from[kInput])...));
-      CG_UNROLL for (int r = 0; r < kResults; ++r) store(to[r] + at, (Pack)((MaskOf<Pack>)found.at[r] & used));
+    CG_UNROLL for (int r = 0; r < kResults; ++r) to[r] = starts[kInputs + r];
+    const MaskOf<Wide> used = first_lanes<Wide, kBlock>(lanes);  // the spare lanes of a slot must stay finite
+    for (Index at = 0; at < end; at += kLanes) {
+      const auto found = results(kFormula(load<Wide>(from[kInput])...));
+      CG_UNROLL for (int r = 0; r < kResults; ++r) store(to[r] + at, (Wide)((MaskOf<Wide>)found.at[r] & used));
       ((from[kInput] += steps[kInput]), ...);
     }
   }
