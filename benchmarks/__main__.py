@@ -8,9 +8,21 @@ from pathlib import Path
 from .rows import TRAINING
 from .shapes import SHAPES
 from .timing import ROUNDS
+from .zoo import MODELS
 
-ROWS = (*TRAINING, *SHAPES)
-SECTIONS = ("training", "bfloat16", "region", "shapes", "inference", "cores", "scaling", "memory", "tuning")
+ROWS = (*TRAINING, *SHAPES, *MODELS)
+SECTIONS = (
+    "training",
+    "bfloat16",
+    "region",
+    "shapes",
+    "inference",
+    "cores",
+    "scaling",
+    "memory",
+    "tuning",
+    "published",
+)
 
 # These spare PyTorch thousands of page faults a step. The C library reads them as the process starts.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_TOP_PAD_": "268435456"}
@@ -24,6 +36,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile: quicker, but not its best")
     parser.add_argument("--chart", type=Path, default=Path("out/speed.png"))
+    parser.add_argument("--converted", type=Path, help="a folder that keeps the published networks between runs")
     options = parser.parse_args()
     if not MALLOC_SETTINGS.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, "-m", "benchmarks", *sys.argv[1:]], os.environ | MALLOC_SETTINGS)
@@ -32,7 +45,7 @@ def main() -> None:
 
     from cudnngraph.backends.cpu import CpuBackend
 
-    from . import chart, peer, sections
+    from . import chart, peer, published, sections
 
     torch.set_num_threads(options.threads)
     variants = [each for each in peer.VARIANTS if not (options.eager and each.compiled)]
@@ -40,7 +53,7 @@ def main() -> None:
     hardware = f"{CpuBackend(options.threads).description}; PyTorch {torch.__version__}"
     print(f"{hardware}; FMA peak {bench.peak / 1e9:.0f} GFLOP/s")
     for section in options.only:
-        rows = getattr(bench, section)()
+        rows = published.rows(bench, options.converted) if section == "published" else getattr(bench, section)()
         headings = next(rows)
         for index, row in enumerate(rows):
             if not index:

@@ -10,6 +10,7 @@ import cudnngraph as cg
 
 from . import workloads
 from .rows import TRAINING
+from .zoo import MODELS
 
 STEPS = 3
 
@@ -49,6 +50,32 @@ def torch_peak(threads: str, name: str, channels_last: str) -> float:
     return _resident("VmHWM") - idle
 
 
+def ours_published(threads: str, path: str, name: str) -> float:
+    """The peak, as in `ours`. The file is that of the converted network."""
+    idle = _resident("VmRSS")
+    network = cg.load(path, cg.Handle("cpu", threads=int(threads)))
+    xs, target = MODELS[name].batch(network.y.shape)
+    for _ in range(2):
+        float(network.train_step(xs if len(xs) > 1 else xs[0], target))
+    return _resident("VmHWM") - idle
+
+
+def torch_published(threads: str, name: str, *target_dims: str) -> float:
+    """As `torch_peak`, in the package's own layout."""
+    import torch
+
+    from . import peer, published
+
+    torch.set_num_threads(int(threads))
+    model = MODELS[name]
+    model.factory()
+    idle = _resident("VmRSS")
+    step = published.torch_step(model.build(), peer.Variant(False, False), *model.batch(tuple(map(int, target_dims))))
+    for _ in range(2):  # the second holds the optimizer's state throughout
+        step()
+    return _resident("VmHWM") - idle
+
+
 if __name__ == "__main__":
-    probes = {each.__name__: each for each in (ours, torch_peak)}
+    probes = {each.__name__: each for each in (ours, torch_peak, ours_published, torch_published)}
     print(json.dumps(probes[sys.argv[1]](*sys.argv[2:])))
