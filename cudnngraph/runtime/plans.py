@@ -192,7 +192,7 @@ class Plans:
         needed = self._require_inference_room(lowering.input_dims, roles)
         tuner = Tuner(self.model.backend, self.settings, max(self.model.backend.free_bytes() - needed, 0) // 2)
         if lowering.input_dims == self.lowering.input_dims:
-            tuner.tune(lowering.forward(training=False), needed, self.saved_choices)
+            tuner.tune(lowering.forward(training=False), needed, self.saved_choices, trains=False)
         return tuner
 
     def _require_inference_room(self, dims: tuple[Dims, ...], roles: Sequence[str] = ("x", "y")) -> int:

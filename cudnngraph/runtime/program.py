@@ -85,7 +85,7 @@ class Arena:
         self.reserve(places.nbytes, workspace_bytes, kept.nbytes)
         tasks = run = make_tasks(steps, algorithms, places, outside, self.activations, self.workspace)
         if schedule:
-            scheduled = Task(whole, outside, self.activations.slice(0, 0), self.workspace, schedule)
+            scheduled = Task(whole, outside, self.activations, self.workspace, schedule)
             run = [scheduled, *tasks[len(whole.steps) :]]
         return Program(tasks, compile_segments(self._backend, run))
 

@@ -72,7 +72,7 @@ def test_a_frozen_layer_costs_no_weight_gradient(b):
     net.freeze("encoder", "head")
     net.init_hidden_layers()
     choices = net.init_workspace(search="heuristic").choices
-    backward = [(each.layer, each.direction) for each in choices if each.direction != "forward"]
+    backward = [(each.layer, each.direction) for each in choices if each.direction.startswith("backward")]
     assert backward == [("head", "backward_data"), ("decoder", "backward_filter")]
     net.unfreeze()
     assert changed_by_a_step(net) == {"encoder", "decoder", "head"}

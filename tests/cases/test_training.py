@@ -3,7 +3,7 @@
 import numpy as np
 
 import cudnngraph as cg
-from tests.cases.case import Rig
+from tests.cases.case import Mask, Rig
 from tests.cases.table import each_case
 from tests.numerics import BOUNDS, assert_all_close, assert_same_bits
 
@@ -14,7 +14,9 @@ WITHOUT_GRADIENT = {"region_empty": {"region_conv", "region_conv_1"}, "losses_an
 def started(case, device):
     """Without decay, which would move a weight that gets no gradient."""
     rig = Rig(case, device, loss="mse", optimizer=cg.SGD(0.01, momentum=0.9))
-    rig.net.init_workspace(search="heuristic")
+    # Here every op meets the schedule on several streams. The other tests of the table run layer by layer.
+    forks = device == "cuda" and not case.custom and not any(isinstance(each, Mask) for each in case.inputs)
+    rig.net.init_workspace(search="heuristic", pin={("network", "train_step"): "8 streams"} if forks else None)
     return rig
 
 

@@ -28,7 +28,7 @@ def trained(device, lowering=None, **flags):
     net = encoder_decoder(device, cg.SGD(lambda step: 0.02 / (1 + step % 7), momentum=0.5), **flags)
     report = net.init_workspace(search="heuristic", pin=pins(net, lowering) if lowering else None)
     losses = [net.train_step(*batch(net, seed=step)) for step in range(STEPS)]
-    served = {each.direction for each in report.choices if lowering_of(each.algorithm) == lowering}
+    served = {each.direction for each in report.choices[:-1] if lowering_of(each.algorithm) == lowering}
     return {"losses": np.array([float(loss) for loss in losses]), **weights(net)}, served
 
 

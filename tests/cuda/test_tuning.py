@@ -86,7 +86,7 @@ def test_identical_modules_are_searched_once():
             h = b.conv(8, 1, bias=False)(h)
         net = cg.Network(x, h, loss="mse")
         net.init_hidden_layers()
-        assert (len(net.init_workspace().choices), gpu.counts.find_calls) == (60, 3)
+        assert (len(net.init_workspace().choices), gpu.counts.find_calls) == (60 + 1, 3)
 
 
 def test_each_branch_gets_its_own_algorithm_and_math_type():
@@ -267,3 +267,18 @@ def test_fused_plans_are_built_side_by_side_and_once(monkeypatch):
     alone, together, recalled = tune(1, cache=False), tune(4), tune(4)
     assert alone[1] and (alone[:2], alone[2]) == (together[:2], 1)
     assert together[2] > 1 and recalled[2] > 1 and recalled[0] == alone[0]
+
+
+@pytest.mark.parametrize(("activation", "fused"), [("relu", True), ("identity", True), ("leaky", False)])
+def test_a_new_size_takes_precompiled_fused_engines_and_compiles_nothing(activation, fused):
+    def predicted(device):
+        b = cg.Builder(device, seed=0)
+        x = b.input((2, 8, 6, 5))
+        net = cg.Network(x, b.activation(activation)(b.conv(8, 3, padding=1)(x)))
+        net.init_hidden_layers()
+        net.parameters()["conv.bias"].value.copy_from(np.linspace(-1, 1, 8))
+        return net.predict(np.random.default_rng(0).normal(size=(1, 8, 16, 16)))
+
+    with simulate() as gpu:
+        assert predicted("cuda") == pytest.approx(predicted("reference"), abs=1e-2)
+        assert [each.fused for each in gpu.algorithms] == [fused] and not gpu.counts.plans_compiled

@@ -32,8 +32,15 @@ Streams
     Pinned memory is read when the copy runs. Pageable memory is read at the call, and a copy into it
     synchronises. Freeing does not synchronise, and spoils pinned memory at once.
     The default streams take only events and waits, and wait for no other stream by themselves.
-    A capture stays on one stream: forks are not simulated. Whatever its mode, the caller may not allocate,
-    free or wait in it; only a relaxed one survives cuDNN's first use.
+    Whatever a capture's mode, the caller may not allocate, free or wait in it; only a relaxed one survives
+    cuDNN's first use.
+
+Graphs
+    A stream that waits for a captured event joins the capture, and must be joined to its origin again.
+    Each launch runs the nodes in another order that the edges allow (see `seed`), so a missing edge gives
+    wrong numbers. Two nodes that nothing orders may not share a cuDNN handle, a plan or a module, nor may
+    one call to cuDNN write what another uses, workspaces included. A graph takes as long as its slowest
+    chain, as if the GPU had room for all.
 
 cuDNN
     The perf-search API's lists are scripted in `legacy.py`. As on a GPU, the backward algorithms that need

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.simulated_gpu import streams
+from tests.simulated_gpu.graphs import Graph, ancestors
 from tests.simulated_gpu.kernels import Function, Module
 from tests.simulated_gpu.memory import NAN_BYTE, Allocation, Memory, host_bytes
 from tests.simulated_gpu.state import Resource, SimulatedGpu, Violation, require
@@ -38,18 +39,11 @@ class Event(Resource):
     timing: bool
     mark: Mark | None = None
     capture: Capture | None = None  # where it was last recorded, if in one
+    frontier: frozenset[int] = frozenset()  # the nodes that it stands for there
 
 
-@dataclass(eq=False)
-class Graph(Resource):
-    nodes: list[Work]
-    device: int
-
-
-@dataclass(eq=False)
-class GraphExec(Resource):
-    nodes: list[Work]
-    device: int
+class GraphExec(Graph):
+    pass
 
 
 class _ThreadState(threading.local):
@@ -86,7 +80,7 @@ class Driver:
         self._primary: dict[int, object] = {}
         self._retained: Counter[int] = Counter()
         self._thread = _ThreadState()
-        self._seeds = itertools.count(gpu.seed << 20)  # one for each kernel that runs
+        self._seeds = itertools.count(gpu.seed << 20)  # one for each kernel or graph that runs
         self._freed: list[tuple[Allocation, list[Mark]]] = []  # unmapped once earlier work has run
 
     def __getattr__(self, name: str):
@@ -140,6 +134,8 @@ class Driver:
     def submit(self, stream: Stream, counter: str, work: Work) -> None:
         work.check_alive()
         if stream.capture:
+            stream.capture.parents.append(stream.frontier)
+            stream.frontier = frozenset([len(stream.capture.nodes)])
             stream.capture.nodes.append(work)
         else:
             self.gpu.count(counter, work.label)
@@ -385,8 +381,11 @@ class Driver:
     @entry_point
     def cuStreamWaitEvent(self, stream, event, flags):
         stream, event = self.any_stream(stream), self.lookup(event, Event)
+        if event.capture and not stream.capture and event.capture.origin.capture is event.capture:
+            stream.capture, stream.frontier = event.capture, frozenset()
         if stream.capture or event.capture:
             require(stream.capture is event.capture, "the wait crosses the boundary of a capture")
+            stream.frontier |= event.frontier
         elif event.mark:
             stream.enqueue(None, after=event.mark)
 
@@ -402,7 +401,7 @@ class Driver:
     @entry_point
     def cuEventRecord(self, event, stream):
         event, stream = self.local(event, Event), self.any_stream(stream)
-        event.mark, event.capture = stream.end, stream.capture
+        event.mark, event.capture, event.frontier = stream.end, stream.capture, stream.frontier
 
     @entry_point
     def cuEventSynchronize(self, event):
@@ -472,7 +471,8 @@ class Driver:
                 allocation.check_guards(function.label)
 
         seconds = _LAUNCH_SECONDS + 16 * math.prod(grid + block) / _DEVICE_BYTES_PER_SECOND
-        self.submit(stream, "kernel_launches", Work(function.label, run, seconds, [function.module, *allocations]))
+        work = Work(function.label, run, seconds, [function.module, *allocations], holds=[function.module])
+        self.submit(stream, "kernel_launches", work)
 
     # Graphs.
 
@@ -480,22 +480,30 @@ class Driver:
     def cuStreamBeginCapture(self, stream, mode):
         stream = self.local(stream, Stream)
         require(not stream.capture, "the stream is being captured already")
-        stream.capture = Capture(relaxed=mode == self.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        relaxed = mode == self.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        stream.capture, stream.frontier = Capture(stream, relaxed), frozenset()
 
     @entry_point
     def cuStreamEndCapture(self, stream):
         stream = self.local(stream, Stream)
-        capture, stream.capture = stream.capture, None
-        require(capture and capture.thread == threading.get_ident(), "this thread began no capture there")
+        capture = stream.capture
+        began = capture and capture.origin is stream and capture.thread == threading.get_ident()
+        require(began, "this thread began no capture there")
+        for each in list(self._streams):
+            each.capture = None if each.capture is capture else each.capture
         if capture.invalidated or self.gpu.capture_fails:
             raise _Failure("STREAM_CAPTURE_INVALIDATED")
-        return self.CUgraph(self.register(Graph("a graph", capture.nodes, stream.device)))
+        joined = ancestors([*capture.parents, stream.frontier])[-1]
+        require(joined.bit_count() == len(capture.nodes), "a stream that was forked has not been joined")
+        return self.CUgraph(self.register(Graph("a graph", capture.nodes, capture.parents, stream.device)))
 
     @entry_point
     def cuGraphInstantiate(self, graph, flags):
         graph = self.local(graph, Graph)
         self.gpu.graphs.append([node.label for node in graph.nodes])
-        return self.CUgraphExec(self.register(GraphExec("a graph", graph.nodes, graph.device)))
+        self.gpu.chains.append(graph.longest())
+        graph.check_races()
+        return self.CUgraphExec(self.register(GraphExec("a graph", graph.nodes, graph.parents, graph.device)))
 
     @entry_point
     def cuGraphDestroy(self, graph):
@@ -514,5 +522,5 @@ class Driver:
         self.gpu.count("graph_launches", "graph")
         self.gpu.replayed.update(node.label for node in graph.nodes)
         stream.before_last_graph = stream.end.position
-        for node in graph.nodes:
+        for node in graph.shuffled(next(self._seeds)):
             stream.enqueue(node)

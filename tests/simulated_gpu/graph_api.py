@@ -174,8 +174,9 @@ class GraphCalls:
 
         gpu.algorithms.append(algorithm)
         label = f"cudnn {algorithm.direction} {algorithm.name}" + (" fused" if algorithm.fused else "")
-        uses = [plan, self._driver.lookup(handle, Handle), *operands.allocations]
-        work = Work(label, gpu.run_if_sound(algorithm, run), plan.seconds * gpu.slowdown(algorithm), uses)
+        holds = [plan, self._driver.lookup(handle, Handle)]
+        needs = [*holds, *operands.allocations], holds, *operands.split(plan.results(bound))
+        work = Work(label, gpu.run_if_sound(algorithm, run), plan.seconds * gpu.slowdown(algorithm), *needs)
         self._driver.submit(stream, "cudnn_executions", work)
 
 

@@ -244,7 +244,8 @@ class LegacyCalls:
             output.store(output.blend(numerics.spoil(computed) if wrong else computed, beta))
 
         self._gpu.algorithms.append(algorithm)
-        uses = [self._driver.lookup(handle, Handle), *operands.allocations]
+        holds = [self._driver.lookup(handle, Handle)]
+        needs = [*holds, *operands.allocations], holds, *operands.split([output])
         seconds = self._seconds(problem, script, problem.math)
-        work = Work(f"cudnn {direction} {script.name}", self._gpu.run_if_sound(algorithm, run), seconds, uses)
+        work = Work(f"cudnn {direction} {script.name}", self._gpu.run_if_sound(algorithm, run), seconds, *needs)
         self._driver.submit(stream, "cudnn_executions", work)

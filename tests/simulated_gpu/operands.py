@@ -83,6 +83,11 @@ class Operands:
             for operand in self._tensors:
                 operand.require_apart_from(Operand(name, "", self._workspace))
 
+    def split(self, results: list[Operand]) -> tuple[list[Operand], list[Operand]]:
+        """What is only read, and what is written."""
+        reads = [each for each in self._tensors if not any(each is result for result in results)]
+        return reads, [*results, Operand("the workspace", "", self._workspace)]
+
     def scribble(self) -> None:
         self._workspace[:_SCRIBBLED_BYTES] = NAN_BYTE
         self._workspace[-_SCRIBBLED_BYTES:] = NAN_BYTE

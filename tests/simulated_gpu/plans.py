@@ -96,6 +96,9 @@ class Plan(Resource):
                 bound[written].require_apart_from(bound[uid])
         return bound
 
+    def results(self, bound: dict[int, Operand]) -> list[Operand]:
+        return [bound[node.output] for node in self._nodes if node.output in bound]
+
     @np.errstate(all="ignore")
     def run(self, bound: dict[int, Operand], wrong: bool) -> None:
         values: dict[int, np.ndarray] = {}

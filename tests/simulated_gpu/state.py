@@ -55,7 +55,7 @@ class SimulatedGpu:
     device: str = "h100"  # or "a100"
     device_count: int = 1
     sms: tuple[int, ...] = ()  # each device's compute capability, as the driver alone reports it
-    seed: int = 0  # of the orders in which blocks, warps and threads run
+    seed: int = 0  # of the orders in which a graph's nodes, blocks, warps and threads run
     remembers_plans: bool = True  # one that takes compiling is built once, for all tests: see graph_api.py
 
     # Faults.
@@ -72,6 +72,7 @@ class SimulatedGpu:
     log: list[str] = field(default_factory=list)  # what was counted, in order, as "kernel scale"
     algorithms: list[Algorithm] = field(default_factory=list)  # each one enqueued or captured
     graphs: list[list[str]] = field(default_factory=list)  # the nodes of each instantiated graph
+    chains: list[int] = field(default_factory=list)  # the longest of dependent nodes in each of them
     replayed: Counter[str] = field(default_factory=Counter)  # the nodes that graph launches ran
     lost: bool = False  # after an illegal address, every call that needs the context fails
     most_building: int = 0  # plans at one time

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from tests.simulated_gpu.operands import Operand
 from tests.simulated_gpu.state import Resource, require
 
 _serials = itertools.count()
@@ -17,6 +18,9 @@ class Work:
     run: Callable[[], object]
     seconds: float = 0.0
     uses: Sequence[Resource] = ()
+    holds: Sequence[Resource] = ()  # nothing that may run beside it may hold them too
+    reads: Sequence[Operand] = ()  # known only of cuDNN's calls
+    writes: Sequence[Operand] = ()
 
     def check_alive(self) -> None:
         for resource in self.uses:
@@ -25,9 +29,11 @@ class Work:
 
 @dataclass(eq=False)
 class Capture:
+    origin: "Stream"
     relaxed: bool
     thread: int = field(default_factory=threading.get_ident)
     nodes: list[Work] = field(default_factory=list)
+    parents: list[frozenset[int]] = field(default_factory=list)  # of each node
     invalidated: bool = False
 
 
@@ -52,6 +58,7 @@ class _Entry:
 class Stream(Resource):
     device: int
     capture: Capture | None = None
+    frontier: frozenset[int] = frozenset()  # the nodes of that capture which the next must follow
     clock: float = 0.0
     before_last_graph: int = 0  # the position at which the latest graph was launched
     queue: deque[_Entry] = field(default_factory=deque)

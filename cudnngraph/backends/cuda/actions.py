@@ -1,11 +1,15 @@
 """What a step comes down to on the stream."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from ...core.flags import DataType
 from .arguments import Address, Struct
+
+if TYPE_CHECKING:
+    from .convolution.engines import Engine
+    from .convolution.problem import Operands, Problem
 
 T = TypeVar("T")
 
@@ -34,10 +38,12 @@ class Zero:
 
 
 @dataclass(frozen=True)
-class Execute:
-    """A call to cuDNN."""
-
-    run: Callable[[], None]
+class Convolve:
+    layer: str  # named in errors
+    problem: "Problem"
+    engine: "Engine"
+    operands: "Operands"
+    workspace: Address
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,20 @@ class Sparse:
     dense: Sequence["Action"]
 
 
-Action: TypeAlias = Launch | Zero | Execute | Repack | Sparse
+class Seat(NamedTuple):
+    stream: int
+    waits: tuple[int, ...]  # for these earlier nodes, on other streams
+
+
+@dataclass(frozen=True)
+class Parallel:
+    """Actions on several streams, which all start after what came before and end before what follows."""
+
+    nodes: Sequence["Action"]
+    seats: Sequence[Seat]
+
+
+Action: TypeAlias = Launch | Zero | Convolve | Repack | Sparse | Parallel
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""One GPU, with one stream."""
+"""One GPU. All work starts and ends on one stream."""
 
 import ctypes
 import dataclasses
@@ -11,17 +11,18 @@ import numpy as np
 from ...core.errors import OutOfMemoryError
 from ...core.flags import DataType
 from ...core.wording import show_bytes
+from ...graph.steps import Step
 from ...interchange.arrays import Array
 from ...interchange.borrowed import Borrowed, Bounds
 from ...system.memory import SMALLER_DATA
-from ..interface import Memory, Segment, Task
+from ..interface import Algorithm, Memory, Segment, Task, WholeStep
+from ..planning import plan_memory
 from .borrowing import Borrower
-from .compiler import Kernels
 from .nvidia import loading
-from .nvidia.cudnn import Handle
 from .nvidia.driver import Context, DeviceMemory, Event, Stream
 from .planner import Planner
-from .segment import Assembler
+from .schedule.placing import schedules
+from .segment import Assembler, Queue
 from .transfers import Downloader, EarlyUploader, Uploader
 
 HOLD_CYCLES = 400_000  # longer than the host takes to enqueue two events and a graph
@@ -31,9 +32,10 @@ class CudaBackend(Planner):
     def __init__(self, index: int) -> None:
         self._context = Context(index)
         self._stream = Stream(self._context)
-        super().__init__(Handle(self._stream))
+        self._queues = [Queue(self._stream)]
+        super().__init__(self._queues[0].handle)
         self._faulted = False
-        self._kernels = Kernels(self._context)
+        self._kernels = self._queues[0].kernels
         self._uploader, self._downloader = Uploader(self._stream), Downloader(self._stream)
         self._early: EarlyUploader | None = None
         self._borrower = Borrower(self._stream, self._kernels, self._uploader)
@@ -104,8 +106,15 @@ class CudaBackend(Planner):
     def cuda_stream(self) -> tuple[int, object]:
         return int(self._stream.raw), self._stream
 
+    def scratch_bytes(self, step: Step) -> int:
+        """A schedule lays out the whole arena in its own way."""
+        return plan_memory(self, step.steps).nbytes if isinstance(step, WholeStep) else super().scratch_bytes(step)
+
+    def schedules(self, whole: WholeStep) -> Sequence[Algorithm]:
+        return schedules(whole, self._catalogue, self.scratch_bytes(whole))
+
     def compile(self, tasks: Sequence[Task]) -> Segment:
-        return Assembler(self, self._stream, self._kernels).assemble(tasks)
+        return Assembler(self, self._queues).assemble(tasks)
 
     def time(self, segment: Segment) -> float:
         start, end = Event(self._context, timing=True), Event(self._context, timing=True)
@@ -126,12 +135,5 @@ class CudaBackend(Planner):
             if not self._faulted:  # the same error again would hide the one that names its cause
                 self.synchronize()
         finally:
-            del (
-                self._catalogue,
-                self._kernels,
-                self._uploader,
-                self._early,
-                self._downloader,
-                self._borrower,
-                self._stream,
-            )
+            del self._catalogue, self._queues, self._kernels, self._stream
+            del self._uploader, self._early, self._downloader, self._borrower

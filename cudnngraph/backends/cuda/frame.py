@@ -1,13 +1,14 @@
 """What a step is lowered against: it gives addresses, and takes actions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import UnsupportedError
 from ...core.flags import DataType
 from ...core.geometry import Window
-from ...graph.operands import Operand, Output
+from ...graph.operands import Operand, Output, Slot
 from ..interface import aligned
 from .actions import Action, Launch
 from .arguments import LARGEST_INDEX, NULL, Address, Struct
@@ -29,6 +30,15 @@ def require_short(window: Window) -> None:
                 f"an axis is {padded:,} long with its padding, and the limit on cuda is "
                 f"{LARGEST_INDEX:,}. Use less padding or dilation."
             )
+
+
+@dataclass
+class Share:
+    """One branch's channels of a gradient, and what its readers ask of the step that writes it."""
+
+    channels: range
+    piece: Address = NULL  # gets them packed
+    total: Struct | None = None  # an `Output`, which gets their sums over the pixels
 
 
 class Frame:
@@ -74,6 +84,20 @@ class Frame:
     def convolve(self, problem: Problem, operands: Operands) -> None:
         if problem not in self.problems:
             self.problems.append(problem)
+
+    # Only a frame that serves all the steps lets one do work for another.
+
+    def shares(self, dy: Slot, ranges: Sequence[range]) -> Mapping[range, Share]:
+        """For a reader to fill in. They are of these ranges, unless another reader has cut it otherwise."""
+        return {}
+
+    def shares_owed(self, dx: Slot) -> list[Share]:
+        """For the writer, which must then see to them. They cover all its channels, if there are any."""
+        return []
+
+    def is_read_later(self, slot: Slot) -> bool:
+        """Other than through its shares. Ask before taking its address."""
+        return True
 
     @contextmanager
     def diverted(self) -> Iterator[list[Action]]:

@@ -9,9 +9,9 @@ from ...core.checks import Dims
 from ...core.flags import ActivationMode
 from ...graph.activations import IDENTITY, Activation
 from ...graph.operands import Dense, Output, Slot
-from .actions import blocks, by_launch, jobs, vector_width
+from .actions import MOST_JOBS, blocks, by_launch, jobs, vector_width
 from .arguments import NULL, Address, Struct, divisor, extent
-from .frame import Frame
+from .frame import Frame, Share
 from .sums import Columns, column_sums
 
 
@@ -36,8 +36,11 @@ class Epilogue:
     mask: Slot | None = None
     unactivated: Slot | None = None
 
-    def struct(self, frame: Frame, y: Slot) -> Struct:
-        arrays, mode = (y, self.unactivated, self.addend, self.activated, self.mask), self.activation.mode
+    def struct(self, frame: Frame, y: Slot, stores: bool = True) -> Struct:
+        arrays, mode = (
+            (y if stores else None, self.unactivated, self.addend, self.activated, self.mask),
+            self.activation.mode,
+        )
         function = float(self.activation.coefficient), list(ActivationMode).index(mode)
         return *(frame[each] for each in arrays), *function, y.channels
 
@@ -80,6 +83,29 @@ def cut(frame: Frame, x: Slot, pieces: Sequence[Piece], sums: Sequence[tuple[ran
             *(jobs(structs, no_piece), extent(x.dims[2:]), x.dims[0], width > 1, frame[x], x.channels),
             *(jobs(totals, no_sum), len(totals)),
         )
+
+
+def spread(
+    frame: Frame,
+    terms: Sequence[Address],
+    dims: Dims,
+    dx: Slot,
+    epilogue: Epilogue,
+    shares: Sequence[Share],
+    whole: bool,
+) -> None:
+    """Add up arrays of `dims`, finish the result as dx, and see to its shares. It is stored only if `whole`."""
+    added = (*terms, *[NULL] * (MOST_JOBS - len(terms))), len(terms), extent(dims[2:]), dims[1]
+    width = vector_width(dx.dtype, dims[1], *(len(each.channels) for each in shares))
+    for some in by_launch([each for each in shares if whole or each.piece or each.total]):
+        structs = []
+        for share in some:
+            sizes = dx.dims[0] * dx.pixels, len(share.channels) // width
+            columns = column_sums(frame, *sizes, dx.dtype.master, width, urgent=True)
+            structs.append((share.piece, share.total or frame.output(None), columns, share.channels.start))
+        grid = max(columns.blocks for _, _, columns, _ in structs), len(some)
+        arguments = jobs(structs, structs[0]), added, extent(dx.dims[2:]), width > 1, epilogue.struct(frame, dx, whole)
+        frame.launch("pieces.spread", dx.dtype, grid, *arguments)
 
 
 def _width(pieces: Sequence[Piece], slot: Slot) -> int:

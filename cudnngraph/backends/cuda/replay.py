@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from ...core.errors import DeviceError, OutOfMemoryError
-from .actions import Sparse, ceil_div
-from .nvidia.driver import Graph, Stream, pinned_bytes
+from .actions import Seat, Sparse, ceil_div
+from .nvidia.driver import Event, Graph, Stream, pinned_bytes
 
 Call = Callable[[], None]
 
@@ -45,6 +45,32 @@ class Replay:
             except (DeviceError, OutOfMemoryError) as error:
                 message = f"CUDA graph capture failed, so the work runs uncaptured, and slower: {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+class Forked:
+    """Calls on several streams, in order by events. A capture of the first stream takes in the others."""
+
+    def __init__(self, streams: Sequence[Stream], calls: Sequence[Call], seats: Sequence[Seat]) -> None:
+        self._streams, self._nodes = streams, list(zip(calls, seats, strict=True))
+        self._done = {node: Event(streams[0].context) for node in {node for seat in seats for node in seat.waits}}
+        self._border = Event(streams[0].context)  # a wait takes the latest record, so one serves every fork and join
+
+    def __call__(self) -> None:
+        origin, *others = self._streams
+        origin.record(self._border)
+        try:
+            for stream in others:
+                stream.wait(self._border)
+            for node, (call, seat) in enumerate(self._nodes):
+                for parent in seat.waits:
+                    self._streams[seat.stream].wait(self._done[parent])
+                call()
+                if node in self._done:
+                    self._streams[seat.stream].record(self._done[node])
+        finally:
+            for stream in others:
+                stream.record(self._border)
+                origin.wait(self._border)
 
 
 class SparseReplay:

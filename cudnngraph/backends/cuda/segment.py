@@ -10,22 +10,28 @@ import numpy as np
 from ...core.errors import blaming
 from ...core.flags import DataType
 from ...graph.operands import Operand
-from ..interface import Backend, Memory, Task
-from .actions import MOST_BLOCKS, THREADS, Action, Execute, Launch, Repack, Sparse, Zero, blocks
-from .arguments import NULL, Address, Table, to_c
+from ..interface import Backend, Memory, Task, WholeStep
+from .actions import THREADS, Action, Convolve, Launch, Parallel, Repack, Sparse, Zero
+from .arguments import NULL, Address, to_c
 from .compiler import Kernels
 from .convolution.catalogue import Recipe
 from .convolution.problem import Operands, Problem
 from .frame import Frame
 from .lowering import lower_step
+from .nvidia.cudnn import Handle
 from .nvidia.driver import Stream
-from .replay import Call, Replay, SparseReplay, run_all
+from .repacking import MOST_LASTING_BYTES, hoisted, launches
+from .replay import Call, Forked, Replay, SparseReplay, run_all
+from .schedule.placing import Schedule
 
-# A segment keeps packed filters of its own up to the smaller of these, to save a launch for each.
-MOST_LASTING_BYTES = 8 << 20
-LASTING_SHARE_OF_FREE = 1 / 64
+LASTING_SHARE_OF_FREE = 1 / 64  # the most that a segment's packed filters may keep
 
-MOST_PLACEMENTS = 1024  # in one launch
+
+class Queue:
+    """A stream, with what no two streams may share: a cuDNN handle, and the counters in our kernels' modules."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self.handle, self.kernels = stream, Handle(stream), Kernels(stream.context)
 
 
 @dataclass(frozen=True)
@@ -40,61 +46,50 @@ class CudaSegment:
 class Assembler:
     """Makes one segment."""
 
-    def __init__(self, backend: Backend, stream: Stream, kernels: Kernels) -> None:
-        self._backend, self._stream, self._kernels = backend, stream, kernels
+    def __init__(self, backend: Backend, queues: list[Queue]) -> None:
+        """The first of the `queues` is the back end's own. More are added as they are needed."""
+        self._backend, self._queues, self._stream = backend, queues, queues[0].stream
         self._owned: list[Memory] = []
         self._tables: dict[bytes, Address] = {}
         self._spare_bytes = min(MOST_LASTING_BYTES, int(backend.free_bytes() * LASTING_SHARE_OF_FREE))
 
     def assemble(self, tasks: Sequence[Task]) -> CudaSegment:
-        return CudaSegment(list(self._parts(list(self._schedule(tasks)))), (tuple(tasks), self._owned))
+        actions = list(hoisted((task.step, self._lower(task)) for task in tasks))
+        return CudaSegment(list(self._parts(actions)), (tuple(tasks), self._owned))
 
-    def _bind(self, action: Action) -> Call:
+    def _bind(self, action: Action, stream: int = 0) -> Call:
+        queue = self._queues[stream]
         match action:
             case Launch():
                 arguments = [to_c(each, self._upload) for each in action.arguments]
-                kernel = self._kernels.get(action.kernel, action.dtype, action.preamble)
-                return partial(kernel.launch, self._stream, action.grid, THREADS, arguments)
+                kernel = queue.kernels.get(action.kernel, action.dtype, action.preamble)
+                return partial(kernel.launch, queue.stream, action.grid, THREADS, arguments)
             case Zero():
-                return partial(self._stream.memset, action.address, 0, action.nbytes)
-            case Execute():
-                return action.run
+                return partial(queue.stream.memset, action.address, 0, action.nbytes)
+            case Convolve():
+                run = action.engine.bound(action.operands, action.workspace)
+                call = self._bind(run, stream) if isinstance(run, Launch) else partial(run, queue.handle)
+                return partial(_run_for, f'layer "{action.layer}"', call) if action.layer else call
             case Repack():
-                return partial(run_all, [self._bind(launch) for launch in _launches([action])])
+                return partial(run_all, [self._bind(launch) for launch in launches([action])])
             case Sparse():
                 stages = action.before, action.each, action.after, action.dense
                 return SparseReplay(self._stream, action, [self._replay(each) for each in stages])
-
-    def _schedule(self, tasks: Sequence[Task]) -> Iterator[Action]:
-        """The tasks' actions, with the filters that last packed as early as they can be, and unpacked as late."""
-        actions, movable, written, unfinished = list[Action](), list[Repack](), set[str](), set[str]()
-        for task in tasks:
-            reads, writes = (
-                {each.name for each in way if not each.batched} for way in (task.step.reads, task.step.writes)
-            )
-            lowered = self._lower(task)
-            repacks = [each for each in lowered if isinstance(each, Repack) and each.lasts]
-            if unfinished & (reads | writes) or (repacks and written & reads):
-                yield from _surrounded(actions, movable)
-                actions, movable, written, unfinished = [], [], set(), set()
-            written |= writes
-            unfinished |= writes if repacks else set()
-            movable += repacks
-            actions += [each for each in lowered if not (isinstance(each, Repack) and each.lasts)]
-        yield from _surrounded(actions, movable)
+            case Parallel():
+                count = 1 + max(seat.stream for seat in action.seats)
+                self._queues += [Queue(Stream(self._stream.context)) for _ in range(len(self._queues), count)]
+                calls = [self._bind(each, seat.stream) for each, seat in zip(action.nodes, action.seats, strict=True)]
+                return Forked([each.stream for each in self._queues[:count]], calls, action.seats)
 
     def _lower(self, task: Task) -> list[Action]:
-        recipe: Recipe | None = task.algorithm.recipe if task.algorithm else None
+        recipe = task.algorithm.recipe if task.algorithm else None
+        if isinstance(task.step, WholeStep):
+            assert isinstance(recipe, Schedule)
+            return [recipe.bound(task)]
         frame = _TaskFrame(task, recipe, self._lasting)
         lower_step(task.step, frame, recipe.draft.form if recipe else None)
         assert frame.scratch_used <= task.scratch.nbytes and frame.workspace_used <= task.workspace.nbytes
-        if not task.step.layer:
-            return frame.actions
-        subject = f'layer "{task.step.layer}"'
-        return [
-            Execute(partial(_run_for, subject, each.run)) if isinstance(each, Execute) else each
-            for each in frame.actions
-        ]
+        return frame.actions
 
     def _parts(self, actions: Sequence[Action]) -> Iterator[Call]:
         for needs_host, run in itertools.groupby(actions, lambda action: isinstance(action, Sparse)):
@@ -137,25 +132,9 @@ class _TaskFrame(Frame):
         assert self._recipe
         engine = self._recipe.engines[problem]
         workspace = self._workspace + self._recipe.draft.temporary_bytes if engine.prepare() else NULL
-        engine.emit(self, operands, workspace)
+        self.actions.append(Convolve(self._task.step.layer, problem, engine, operands, workspace))
 
 
 def _run_for(subject: str, call: Call) -> None:
     with blaming(subject):
         call()
-
-
-def _surrounded(actions: Sequence[Action], repacks: Sequence[Repack]) -> Iterator[Action]:
-    yield from _launches([each for each in repacks if not each.unpacks])
-    yield from actions
-    yield from _launches([each for each in repacks if each.unpacks])
-
-
-def _launches(repacks: Sequence[Repack]) -> Iterator[Launch]:
-    for (unpacks, dtype), alike in itertools.groupby(repacks, lambda each: (each.unpacks, each.dtype)):
-        sized = [(placement, each.elements) for each in alike for placement in each.placements]
-        for first in range(0, len(sized), MOST_PLACEMENTS):
-            placements, sizes = zip(*sized[first : first + MOST_PLACEMENTS], strict=True)
-            grid = blocks(max(sizes), MOST_BLOCKS // len(placements)), len(placements)
-            kernel = "filters.unpack_filters" if unpacks else "filters.pack_filters"
-            yield Launch(kernel, dtype, grid, (Table(placements),))

@@ -11,6 +11,8 @@ MOST_SUMMING_BLOCKS = 512
 MOST_LANES = 64  # columns of a block
 UNSPLIT_LANES = 4  # few, to leave most threads for the rows
 LEAST_ROWS_PER_THREAD = 8
+# For a kernel that others wait for, whose columns are vectors: a cache line to a row, and short loops.
+URGENT_LANES, URGENT_ROWS_PER_THREAD = 8, 2
 
 
 class Columns(NamedTuple):
@@ -36,16 +38,18 @@ def column_sums(
     sums_per_column: int = 1,
     split: bool = True,
     rows_adjacent: bool = False,
+    urgent: bool = False,
 ) -> Columns:
     """Without `split`, one block takes all the rows of its columns and no memory is needed."""
     if rows_adjacent:
         lanes = max(1, THREADS >> max(0, rows.bit_length() - 2))  # a thread takes 2 or more rows
     else:
         most_lanes = UNSPLIT_LANES if not split else THREADS if rows <= LEAST_ROWS_PER_THREAD else MOST_LANES
-        lanes = ceil_div(columns, ceil_div(columns, most_lanes))
+        lanes = ceil_div(columns, ceil_div(columns, URGENT_LANES if urgent else most_lanes))
     tiles = ceil_div(columns, lanes)
     most_parts = max(1, MOST_SUMMING_BLOCKS // tiles) if split else 1
-    rows_per_part = max(ceil_div(rows, most_parts), THREADS // lanes * LEAST_ROWS_PER_THREAD)
+    least_rows = THREADS // lanes * (URGENT_ROWS_PER_THREAD if urgent else LEAST_ROWS_PER_THREAD)
+    rows_per_part = max(ceil_div(rows, most_parts), least_rows)
     parts = ceil_div(rows, rows_per_part)
     partials = frame.temporary(parts * sums_per_column * columns, dtype) if parts > 1 else NULL
     return Columns(partials, rows, columns, parts, rows_per_part, divisor(lanes), divisor(tiles), rows_adjacent)

@@ -43,18 +43,12 @@ class Bench:
 
     def spoil(self, operand: Operand) -> None:
         """Fill with NaN, so that what a kernel leaves unwritten shows."""
-        self._fill_with_nan(self._memory[operand.name])
+        fill_with_nan(self._backend, self._memory[operand.name])
 
     def spoil_temporaries(self, workspace: Memory) -> None:
         """Or one candidate could pass on the results that another left there."""
-        self._fill_with_nan(self._scratch)
-        self._fill_with_nan(workspace)
-
-    def _fill_with_nan(self, memory: Memory) -> None:
-        nans = np.full(min(memory.nbytes, PIECE_BYTES), 0xFF, np.uint8)
-        for start in range(0, memory.nbytes, PIECE_BYTES):
-            piece = nans[: memory.nbytes - start]
-            self._backend.write(memory.slice(start, piece.nbytes), piece)
+        fill_with_nan(self._backend, self._scratch)
+        fill_with_nan(self._backend, workspace)
 
     def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
         workspace = workspace.slice(0, algorithm.workspace_bytes)
@@ -74,6 +68,13 @@ class Bench:
             memory = {**self._memory, "staging": self._staging}
             self._conversions[step] = self._backend.compile([Task(step, memory, scratch, scratch.slice(0, 0))])
         self._conversions[step]()
+
+
+def fill_with_nan(backend: Backend, memory: Memory) -> None:
+    nans = np.full(min(memory.nbytes, PIECE_BYTES), 0xFF, np.uint8)
+    for start in range(0, memory.nbytes, PIECE_BYTES):
+        piece = nans[: memory.nbytes - start]
+        backend.write(memory.slice(start, piece.nbytes), piece)
 
 
 def _staged(operand: Operand) -> Dense:

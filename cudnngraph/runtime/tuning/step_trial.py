@@ -8,14 +8,18 @@ import numpy as np
 
 from ...backends.interface import Algorithm, Backend, Memory, Segment, Task, WholeStep
 from ...backends.planning import make_tasks, plan_memory
+from ...graph.lowering import LOSS_SCALE
 from ...graph.operands import Dense, operands
+from ...graph.steps import ConvFilter
 from ...interchange import arrays
 from ...interchange.arrays import Array
 from ...system.memory import SMALLER_DATA, require_room
+from .bench import fill_with_nan
 from .trial import TOLERANCES, precision
 
 LAYER_BY_LAYER = Algorithm("layer by layer")
 TEMPORARIES = 3  # while an array is filled or compared
+TRIAL_LOSS_SCALE = 1024  # keeps float16 gradients clear of both ends of their range
 
 
 class StepTrial:
@@ -33,13 +37,17 @@ class StepTrial:
         require_room("a trial", sum(sizes) + TEMPORARIES * max(sizes), SMALLER_DATA)
         self._run(self._plain)
         self._wanted = {name: self._read(name) for name in self._arrays}
+        gradients = (each for step in whole.steps if isinstance(step, ConvFilter) for each in step.weights if each)
+        self._typical_gradient = max((_typical(self._wanted[each.array.name]) for each in gradients), default=0.0)
 
     def compile(self, algorithm: Algorithm, workspace: Memory) -> Segment:
         if algorithm == LAYER_BY_LAYER:
             return self._plain
-        if algorithm.workspace_bytes <= self._arena.nbytes:  # they take turns, and these pages are resident already
-            workspace = self._arena
-        return self._backend.compile([Task(self._whole, self._memory, workspace.slice(0, 0), workspace, algorithm)])
+        scratch = self._arena.slice(0, self._backend.scratch_bytes(self._whole))
+        fill_with_nan(self._backend, scratch)  # or a launch that ran too soon could find the last run's results
+        if not scratch.nbytes and algorithm.workspace_bytes <= self._arena.nbytes:
+            workspace = self._arena  # they take turns, and these pages are resident already
+        return self._backend.compile([Task(self._whole, self._memory, scratch, workspace, algorithm)])
 
     def tolerance(self, algorithm: Algorithm) -> float:
         return TOLERANCES[precision(self._whole, algorithm)]
@@ -50,7 +58,13 @@ class StepTrial:
             run(segment)
             return 0.0
         self._run(lambda: run(segment))
-        return max(arrays.relative_error(self._read(name), wanted) for name, wanted in self._wanted.items())
+        return max(map(self._error, self._wanted))
+
+    def _error(self, name: str) -> float:
+        """A bias before a norm has a gradient of nothing but rounding, so vectors go by the filters' gradients too."""
+        error = arrays.relative_error(self._read(name), self._wanted[name])
+        size = max(_typical(self._wanted[name]), 1e-30)
+        return error if self._arrays[name].dims[1:] else error * size / max(size, self._typical_gradient)
 
     def _run(self, segment: Segment) -> None:
         """From the same start each time: labels 0, filters at He's scale, and all else from 0 to 1."""
@@ -59,8 +73,13 @@ class StepTrial:
             values = random.random(array.size, np.float32) * array.dtype.is_real
             if array.dims[1:] and not array.batched:
                 values = (values - 0.5) * math.sqrt(24 * array.dims[0] / array.size)
+            values *= TRIAL_LOSS_SCALE if array == LOSS_SCALE else 1
             self._backend.write(self._memory[name], arrays.encode("trial data", values, array.dtype))
         segment()
 
     def _read(self, name: str) -> Array:
         return arrays.decode(self._backend.read(self._memory[name]), self._arrays[name].dtype)
+
+
+def _typical(values: Array) -> float:
+    return float(np.linalg.norm(values)) / math.sqrt(values.size)

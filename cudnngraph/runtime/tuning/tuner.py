@@ -98,7 +98,7 @@ class Tuner:
         # Through a proxy, or the algorithms' memory would wait for the cycle collector.
         self._untimed = functools.lru_cache(MAX_REMEMBERED)(functools.partial(Tuner._quickly, weakref.proxy(self)))
 
-    def tune(self, steps: Sequence[Step], arena_bytes: int, saved: Pins) -> Report:
+    def tune(self, steps: Sequence[Step], arena_bytes: int, saved: Pins, trains: bool = True) -> Report:
         """Choose for every pass among `steps`. `saved` choices hold like pins, where they still can."""
         passes = [step for step in steps if isinstance(step, ConvPass)]
         deadline = time.monotonic() + BUDGET_SECONDS
@@ -127,7 +127,7 @@ class Tuner:
                 advance(f"{step.layer} {step.direction}")
             self._announce((), saved, in_time=False)
             whole = self.whole(steps)
-            if WHOLE in self._settings.pin or self._backend.schedules(whole):
+            if trains and (WHOLE in self._settings.pin or self._backend.schedules(whole)):
                 choose(whole, whole, WHOLE)
         self._notes += [UNCHECKED.format(len(guesses), len(passes))] if guesses else []
         asked = any(step.group.math is Math.BFLOAT16 for step in passes)

@@ -5,6 +5,7 @@ engine that serves every problem is named once.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from itertools import cycle, islice
 
 from ....core.errors import UnsupportedError
 from ....core.flags import Math
-from ....graph.steps import ConvGroup, ConvPass
+from ....graph.steps import ConvData, ConvGroup, ConvPass, Step
 from ...interface import Algorithm
 from ..frame import Frame
 from ..lowering import lower_step, scratch_bytes
@@ -24,6 +25,7 @@ from .problem import Problem
 from .shelf import Build, Shelf
 
 MOST_WASTED_COMPILATIONS = 3  # for one problem
+MOST_APART_ELEMENTS = 2**20  # a larger data gradient fills the GPU by itself, and copies would crowd its cache
 NO_ENGINE = "cuDNN has no engine for it"
 
 
@@ -66,7 +68,10 @@ class Catalogue:
     def algorithms(self, step: ConvPass, limit: int, measure: bool) -> list[Algorithm]:
         """Only with `measure` is Find run, or an engine offered that must first be compiled."""
         plain = _draft(step, baseline(step))
-        offers = [*self._searched(step.group, plain, limit, measure)]
+        offers = [
+            *(() if measure else self._precompiled(step, limit)),
+            *self._searched(step.group, plain, limit, measure),
+        ]
         for form in FORMS.values():
             if measure or not form.fused:
                 with suppress(UnsupportedError):  # its copies would be too large to index
@@ -93,6 +98,22 @@ class Catalogue:
                 return Algorithm(name, failure=erratum) if erratum else _algorithm(draft, found)
         return None
 
+    def apart(self, step: Step, recipe: Recipe) -> Recipe:
+        """With no branch adding to another's data gradient, if that is small and its engines allow."""
+        if not isinstance(step, ConvData) or recipe.draft.form.fused or math.prod(step.dx.dims) > MOST_APART_ELEMENTS:
+            return recipe
+        draft, engines = _draft(step, replace(recipe.draft.form, apart=True)), dict(recipe.engines)
+        with suppress(CudnnError):
+            for problem in (each for each in draft.problems if each not in engines):
+                chosen = recipe.engines[replace(problem, accumulates=not problem.accumulates)]
+                same = self._named(step.group, draft.form, problem, chosen.name)
+                if not same or (same.tf32, same.deterministic) != (chosen.tf32, chosen.deterministic):
+                    return recipe
+                same.prepare()
+                engines[problem] = same
+            return Recipe(draft, engines)
+        return recipe
+
     def _named(self, group: ConvGroup, form: Form, problem: Problem, name: str) -> Engine | None:
         if form.asymmetric:
             return next((each for each in self._graph_engines(problem) if each.name == name), None)
@@ -116,6 +137,16 @@ class Catalogue:
         yield from _offer(group, draft, best, limit, on_failure="search")
         lean = _offer(group, draft, lambda problem: search(problem).guessed(), 0)
         yield from (each for each in lean if not each.workspace_bytes)
+
+    def _precompiled(self, step: ConvPass, limit: int) -> Iterator[Algorithm]:
+        """A fused form that compiles nothing is the best guess, unless cuDNN gives it only as a last resort."""
+        if suits(step, form := replace(FORMS["fused"], asymmetric=True)):
+            yield from _offer(
+                step.group,
+                _draft(step, form),
+                lambda problem: [e for e in self._graph_engines(problem) if not (e.compiles or e.is_fallback)],
+                limit,
+            )
 
     def _planned(self, step: ConvPass, form: Form, limit: int, measure: bool) -> Iterator[Algorithm]:
         """From the graph API: the first suggestion and, for the baseline, a few more."""

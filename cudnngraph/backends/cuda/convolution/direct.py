@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..actions import blocks, by_launch, ceil_div, jobs
+from ..actions import Launch, blocks, by_launch, ceil_div, jobs
 from ..arguments import Struct, divisor, window
 from ..frame import Frame
 from ..nvidia.problem import Pass
@@ -20,20 +20,20 @@ class FilterGradient(NamedTuple):
     pitches: tuple[int, int]  # the channels of the arrays that x and y are slices of
 
 
-def convolve_directly(frame: Frame, problem: Problem, operands: Operands) -> None:
+def direct_launch(problem: Problem, operands: Operands) -> Launch:
     conv = problem.convolution
     pitches = conv.channels, conv.filters
     if problem.direction is Pass.BACKWARD_FILTER:
-        filter_gradients(frame, [FilterGradient(conv, operands, pitches)], split=False)
-        return
+        return filter_gradients(Frame(), [FilterGradient(conv, operands, pitches)], split=False)[0]
     forward = problem.direction is Pass.FORWARD
     kernel = "direct.direct_forward" if forward else "direct.direct_backward_data"
     grid = blocks(math.prod(conv.y_dims if forward else conv.x_dims))
-    frame.launch(kernel, conv.dtype, grid, _struct(conv, operands, pitches), problem.accumulates)
+    return Launch(kernel, conv.dtype, grid, (_struct(conv, operands, pitches), problem.accumulates))
 
 
-def filter_gradients(frame: Frame, gradients: Sequence[FilterGradient], split: bool) -> None:
+def filter_gradients(frame: Frame, gradients: Sequence[FilterGradient], split: bool) -> list[Launch]:
     """With `split`, tiles of output positions are summed side by side, each into a temporary of its own."""
+    launches = []
     for some in by_launch(gradients):
         structs = []
         for conv, operands, pitches in some:
@@ -43,7 +43,8 @@ def filter_gradients(frame: Frame, gradients: Sequence[FilterGradient], split: b
             columns = column_sums(frame, positions, count, conv.dtype.master, FILTERS_PER_THREAD, split)
             structs.append((_struct(conv, operands, pitches), columns, divisor(bundles)))
         grid = max(columns.blocks for _, columns, _ in structs), len(some)
-        frame.launch("direct.direct_backward_filter", conv.dtype, grid, jobs(structs, structs[0]))
+        launches.append(Launch("direct.direct_backward_filter", conv.dtype, grid, (jobs(structs, structs[0]),)))
+    return launches
 
 
 def _struct(conv: Convolution, operands: Operands, pitches: tuple[int, int]) -> Struct:

@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 from ....core.errors import ArgumentError, OutOfMemoryError
 from ....core.flags import DataType
 from ....core.lazy import cached_property
-from ..actions import Execute
+from ..actions import Launch
 from ..arguments import Address
-from ..frame import Frame
 from ..nvidia import legacy, loading
 from ..nvidia.cudnn import CudnnError, Handle, NotSupportedError
 from ..nvidia.cudnn_abi import HeuristicMode, MathType, NumericalNote
@@ -18,7 +18,7 @@ from ..nvidia.driver import DeviceMemory
 from ..nvidia.operations import Tensor
 from ..nvidia.plans import EngineConfig, OperationGraph, Plan, Target
 from . import describing
-from .direct import convolve_directly
+from .direct import direct_launch
 from .errata import errata
 from .problem import Operands, Problem
 
@@ -36,6 +36,7 @@ class Engine(ABC):
     deterministic = True
     compiles = False  # preparing it runs a compiler
     is_fallback = False
+    runs_alone = False  # never on two streams at once
     erratum: str | None = None  # why it must not run
 
     @abstractmethod
@@ -43,7 +44,8 @@ class Engine(ABC):
         """The workspace in bytes. Raises CudnnError if it turns out that the engine cannot run."""
 
     @abstractmethod
-    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None: ...
+    def bound(self, operands: Operands, workspace: Address) -> Launch | Callable[[Handle], None]:
+        """One of our kernels, or a call to cuDNN."""
 
 
 class DirectEngine(Engine):
@@ -55,8 +57,8 @@ class DirectEngine(Engine):
     def prepare(self) -> int:
         return 0
 
-    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None:
-        convolve_directly(frame, self._problem, operands)
+    def bound(self, operands: Operands, workspace: Address) -> Launch:
+        return direct_launch(self._problem, operands)
 
 
 class SearchEngine(Engine):
@@ -69,10 +71,10 @@ class SearchEngine(Engine):
     def prepare(self) -> int:
         return self._search.descriptors.workspace_bytes(self._algorithm)
 
-    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None:
+    def bound(self, operands: Operands, workspace: Address) -> Callable[[Handle], None]:
         arguments = self._algorithm, legacy.Pointers(*operands[:3]), workspace, self.prepare()
         beta = float(self._search.problem.accumulates)
-        frame.actions.append(Execute(partial(self._search.descriptors.run, *arguments, beta=beta)))
+        return partial(self._search.descriptors.run, *arguments, beta=beta)
 
 
 class Search:
@@ -146,6 +148,8 @@ class Search:
 
 
 class GraphEngine(Engine):
+    runs_alone = True  # cuDNN does not promise that a plan has no state
+
     def __init__(
         self, name: str, config: EngineConfig, tensors: list[Tensor], problem: Problem, is_fallback: bool
     ) -> None:
@@ -168,9 +172,9 @@ class GraphEngine(Engine):
     def prepare(self) -> int:
         return self.plan.workspace_bytes
 
-    def emit(self, frame: Frame, operands: Operands, workspace: Address) -> None:
+    def bound(self, operands: Operands, workspace: Address) -> Callable[[Handle], None]:
         addresses = dict(zip(self._tensors, map(int, (*operands[:3], *operands.fused)), strict=True))
-        frame.actions.append(Execute(self.plan.bind(addresses, int(workspace)).run))
+        return self.plan.bind(addresses, int(workspace)).run
 
 
 def graph_engines(device: Handle | Target, problem: Problem) -> list[Engine]:

@@ -31,6 +31,7 @@ class Form:
     split: bool = False  # our own weight gradient, summed over tiles of output positions
     gathered: bool = False  # a region convolution
     asymmetric: bool = False  # the engines can pad the two ends of an axis differently
+    apart: bool = False  # each branch's data gradient has a buffer of its own, so that they can run side by side
 
     @property
     def name(self) -> str:

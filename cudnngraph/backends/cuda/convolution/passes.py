@@ -6,11 +6,12 @@ from ....core.checks import Dims
 from ....graph.activations import IDENTITY
 from ....graph.operands import Output, Slot
 from ....graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
+from ..actions import MOST_JOBS
 from ..arguments import Address
-from ..frame import Frame
+from ..frame import Frame, Share
 from ..nvidia.operations import alignment_of
 from ..nvidia.problem import Pass
-from ..pieces import NOTHING, Epilogue, Piece, cut, join
+from ..pieces import NOTHING, Epilogue, Piece, cut, join, spread
 from .direct import FilterGradient, filter_gradients
 from .filters import Filter, new_filter, packed_biases, packed_weights, placements
 from .forms import Form, Lane, lanes, lifted
@@ -53,15 +54,36 @@ def _shared_input(frame: Frame, x: Slot, dims: Dims) -> Address:
     return array
 
 
-def _own_inputs(frame: Frame, dy: Slot, arranged: list[Lane], sums: list[tuple[range, Output]]) -> list[Address]:
-    """Each lane's share of dy. The same launch takes the bias gradients."""
-    pieces = [Piece(_own_array(frame, dy, lane), lane.own, lane.channels) for lane in arranged]
-    cut(frame, dy, [piece for piece, lane in zip(pieces, arranged, strict=True) if not _is_whole(lane, dy)], sums)
-    return [piece.array for piece in pieces]
+def _own_inputs(frame: Frame, step: ConvData | ConvFilter, arranged: list[Lane]) -> list[Address]:
+    """Each lane's part of dy, and the bias gradients. One launch does whatever the writer of dy cannot."""
+    dy, arrays, pieces, sums = step.dy, [], [], []
+    shares = frame.shares(dy, step.group.channel_ranges)
+    for lane in arranged:
+        if _is_whole(lane, dy):
+            arrays.append(frame[dy])
+        elif _is_exact(lane, dy) and (share := shares.get(lane.channels)):
+            share.piece = share.piece or _own_array(frame, dy, lane)
+            arrays.append(share.piece)
+        else:
+            arrays.append(_own_array(frame, dy, lane))
+            pieces.append(Piece(arrays[-1], lane.own, lane.channels))
+    for channels, output in bias_sums(step) if isinstance(step, ConvFilter) else ():
+        # A sum that adds to another must keep its turn.
+        if (share := shares.get(channels)) and not (share.total or output.beta):
+            share.total = frame.output(output)
+        else:
+            sums.append((channels, output))
+    cut(frame, dy, pieces, sums)
+    return arrays
+
+
+def _is_exact(lane: Lane, slot: Slot) -> bool:
+    """Whether its own side has no padding."""
+    return lane.own == lifted((slot.dims[0], len(lane.channels), *slot.dims[2:]))
 
 
 def _is_whole(lane: Lane, slot: Slot) -> bool:
-    return len(lane.channels) == slot.channels and lane.own == lifted(slot.dims)
+    return len(lane.channels) == slot.channels and _is_exact(lane, slot)
 
 
 def _own_array(frame: Frame, slot: Slot, lane: Lane) -> Address:
@@ -100,23 +122,28 @@ def _forward(step: ConvForward, form: Form, frame: Frame) -> None:
 def _backward_data(step: ConvData, form: Form, frame: Frame) -> None:
     arranged, dx, rest = lanes(step, form), step.dx, epilogue(step)
     direction = Pass.FORWARD if step.group.transposed else Pass.BACKWARD_DATA
-    dys, dims = _own_inputs(frame, step.dy, arranged, []), arranged[0].shared
-    # A fused plan must not read what it writes, so the lanes before it sum apart from dx.
-    apart = form.fused and len(arranged) > 1
-    total = frame.temporary(math.prod(dims), dx.dtype) if apart else _array(frame, dx, dims)
-    for lane, dy in zip(arranged, dys, strict=True):
+    dys, dims, whole = _own_inputs(frame, step, arranged), arranged[0].shared, frame.is_read_later(dx)
+    # A fused plan must not read what it writes, so the lanes before it sum elsewhere than in dx.
+    elsewhere = form.fused and len(arranged) > 1
+    totals = [frame.temporary(math.prod(dims), dx.dtype) if elsewhere else _array(frame, dx, dims)]
+    totals += [frame.temporary(math.prod(dims), dx.dtype) for _ in arranged[1:MOST_JOBS] if form.apart]
+    for index, (lane, dy) in enumerate(zip(arranged, dys, strict=True)):
         w = packed_weights(frame, lane, step.weights, may_last=not step.mask)
         if form.fused and lane is arranged[-1]:
-            addends = ([total] if apart else []) + ([frame[step.addend]] if step.addend else [])
+            addends = (totals if elsewhere else []) + ([frame[step.addend]] if step.addend else [])
             activated = [frame[step.activated]] if step.activated else []
             fusion = Fusion(dx.channels, alignment_of(0), False, len(addends), rest.activation, bool(activated))
             problem = Problem(direction, lane.convolution, fusion=fusion)
             frame.convolve(problem, _operands(lane, frame[dx], w, dy, *addends, *activated))
         else:
-            problem = Problem(direction, lane.convolution, accumulates=lane is not arranged[0])
-            frame.convolve(problem, _operands(lane, total, w, dy))
-    if not form.fused and (dims != lifted(dx.dims) or rest != NOTHING):
-        join(frame, [Piece(total, dims, range(dx.channels))], dx, rest)
+            problem = Problem(direction, lane.convolution, accumulates=index >= len(totals))
+            frame.convolve(problem, _operands(lane, totals[index % len(totals)], w, dy))
+    if form.fused or (dims == lifted(dx.dims) and rest == NOTHING and len(totals) == 1):
+        return
+    if (shares := frame.shares_owed(dx)) or len(totals) > 1:
+        spread(frame, totals, dims, dx, rest, shares or [Share(range(dx.channels))], whole)
+    else:
+        join(frame, [Piece(totals[0], dims, range(dx.channels))], dx, rest)
 
 
 def _wanted(step: ConvFilter, form: Form) -> list[Lane]:
@@ -129,7 +156,7 @@ def _gradient_filter(frame: Frame, step: ConvFilter, lane: Lane) -> Filter:
 
 def _backward_filter(step: ConvFilter, form: Form, frame: Frame) -> None:
     arranged = _wanted(step, form)
-    dys = _own_inputs(frame, step.dy, arranged, bias_sums(step))
+    dys = _own_inputs(frame, step, arranged)
     if not arranged:
         return
     x = _shared_input(frame, step.x, arranged[0].shared)
@@ -142,7 +169,7 @@ def _backward_filter(step: ConvFilter, form: Form, frame: Frame) -> None:
 def _split_backward_filter(step: ConvFilter, frame: Frame) -> None:
     """One launch for all branches, which reads x and the slices of dy where they lie."""
     x, dy, arranged = step.x, step.dy, _wanted(step, Form())
-    cut(frame, dy, [], bias_sums(step))
+    _own_inputs(frame, step, [])
     filters = [_gradient_filter(frame, step, lane) for lane in arranged]
     gradients = []
     for lane, dw in zip(arranged, filters, strict=True):
@@ -152,6 +179,6 @@ def _split_backward_filter(step: ConvFilter, frame: Frame) -> None:
         operands = _operands(lane, frame[x], dw.address, frame[dy] + lane.channels.start * dy.dtype.itemsize)
         pitches = (dy.channels, x.channels) if lane.transposed else (x.channels, dy.channels)
         gradients.append(FilterGradient(exact, operands, pitches))
-    filter_gradients(frame, gradients, split=True)
+    frame.actions += filter_gradients(frame, gradients, split=True)
     for lane, dw in zip(arranged, filters, strict=True):
         dw.repack(frame, placements(lane, step.weights), x.dtype, unpacks=True)

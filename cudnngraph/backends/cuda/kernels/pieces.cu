@@ -58,3 +58,49 @@ KERNEL cut(const __grid_constant__ Jobs<Piece> pieces, Extent size, int batch, i
   job.columns.sum<1>([&](int pixel, Real* sum) { *sum += Real(x[pixel * channels + job.start + c]); },
                      [&](const Real* sum) { job.output.put(c, *sum); });
 }
+
+// Arrays of one size, which may have more pixels and channels than the slot.
+struct Terms {
+  const T* at[kMostJobs];
+  int count;
+  Extent size;
+  int pitch;
+};
+
+// Channels from `start`. A column is a vector of them.
+struct Share {
+  T* piece;  // gets them packed, unless it is null
+  Output total;
+  Columns columns;
+  int start;
+};
+
+template <int N>
+DEVICE void spread_share(const Share& share, const Terms& terms, const Extent& size, const Epilogue& epilogue) {
+  const int c = share.columns.column() * N;
+  const auto add_pixel = [&](int pixel, Real* sums) {
+    const int from = terms.size.pixel(size.locate(pixel)) * terms.pitch + share.start + c;
+    auto x = Vector<N, Real>::zeros();
+    for (int term = 0; term < terms.count; ++term) {
+      const auto more = Vector<N>::load(terms.at[term] + from);
+      x = Vector<N, Real>::of([&](int lane) { return x[lane] + more[lane]; });
+    }
+    const auto result = epilogue.finish(pixel, share.start + c, x, nullptr);
+    if (share.piece) result.store(share.piece + pixel * share.columns.count * N + c);
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) sums[lane] += result[lane];
+  };
+  share.columns.sum<N>(add_pixel, [&](const Real* sums) {
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) share.total.put(c + lane, sums[lane]);
+  });
+}
+
+// The `join` that ends a data gradient, and the `cut` of the layer before, in one pass. A term may be the slot itself.
+KERNEL spread(const __grid_constant__ Jobs<Share> shares, const __grid_constant__ Terms terms, Extent size, int wide,
+              Epilogue epilogue) {
+  const Share& share = shares.at[blockIdx.y];
+  if (!share.columns.has_block()) return;
+  if (wide) return spread_share<kWide>(share, terms, size, epilogue);
+  spread_share<1>(share, terms, size, epilogue);
+}

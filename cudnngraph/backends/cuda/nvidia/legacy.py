@@ -141,6 +141,7 @@ class Convolution:
         pointers: Pointers,
         workspace: int = 0,
         workspace_bytes: int = 0,
+        handle: Handle | None = None,
         *,
         alpha: float = 1.0,
         beta: float = 0.0,
@@ -148,13 +149,14 @@ class Convolution:
         """Enqueue result = alpha * convolution + beta * result. With beta 0 the result is not read."""
         scalar = ctypes.c_double if self._dtype is DataType.DOUBLE else ctypes.c_float
         first, second, result = self._operands(algorithm.direction, pointers)
-        self._handle.call(
+        handle = handle or self._handle
+        handle.call(
             f"cudnnConvolution{algorithm.direction.value}",
             *(ctypes.byref(scalar(alpha)), *first, *second),
             *(self._convolution(algorithm.math), algorithm.index, workspace, workspace_bytes),
             *(ctypes.byref(scalar(beta)), *result),
         )
-        self._handle.stream.keep_if_capturing(self)
+        handle.stream.keep_if_capturing(self)
 
     def _problem(self, direction: Pass, math: MathType) -> tuple[ctypes.c_void_p, ...]:
         first, second, result = (self._descriptors[role] for role in _OPERANDS[direction])

@@ -155,10 +155,11 @@ class BoundPlan:
         self._handle = handle
         self._pack = pack
 
-    def run(self) -> None:
-        """Enqueue it on the handle's stream."""
-        self._handle.call("cudnnBackendExecute", self.plan.descriptor.raw, self._pack.raw)
-        self._handle.stream.keep_if_capturing(self)
+    def run(self, handle: Handle | None = None) -> None:
+        """Enqueue it on a handle's stream. Any of the same GPU serves, as well as the one that built the plan."""
+        handle = handle or self._handle
+        handle.call("cudnnBackendExecute", self.plan.descriptor.raw, self._pack.raw)
+        handle.stream.keep_if_capturing(self)
 
 
 def _on(device: Handle | Target) -> AbstractContextManager[None]:
