@@ -63,11 +63,52 @@ def segment(options: argparse.Namespace, scratch: Path) -> Setup:
     )
 
 
+def scribbles(options: argparse.Namespace, scratch: Path) -> Setup:
+    """Every 40th row of ten images is labelled."""
+    nuclei = options.data / "nuclei"
+    for name in ("images", "strokes", "truth"):
+        (scratch / name).mkdir()
+    for path in sorted((nuclei / "train/masks").iterdir())[:10]:
+        classes = np.uint8(1) + (cg.read_mask(path) > 0)
+        cg.write_image(scratch / "strokes" / path.name, classes * (np.arange(len(classes)) % 40 == 20)[:, None])
+        shutil.copy(nuclei / "train/images" / path.name, scratch / "images")
+    for path in (nuclei / "test/masks").iterdir():
+        cg.write_image(scratch / "truth" / path.name, np.uint8(1) + (cg.read_mask(path) > 0))
+    return (
+        ["segment", scratch / "images", "--targets", scratch / "strokes", "--ignore", 0],
+        [nuclei / "test/images", "--targets", scratch / "truth"],
+        lambda record: f"foreground IoU {record['iou']['2']:.3f}",
+    )
+
+
+def masked(folder: Path) -> Arguments:
+    return [folder / "images", "--targets", folder / "masks"]
+
+
+def instances(options: argparse.Namespace, scratch: Path) -> Setup:
+    return (
+        ["instances", *masked(options.data / "nuclei/train")],
+        masked(options.data / "nuclei/test"),
+        lambda record: f"accuracy {record['accuracy']['0.5']:.3f} at IoU 0.5",
+    )
+
+
+def volumes(options: argparse.Namespace, scratch: Path) -> Setup:
+    return (
+        ["segment", *masked(options.data / "volume/train"), "--3d"],
+        masked(options.data / "volume/test"),
+        lambda record: f"mean Dice {(record['dice']['1'] + record['dice']['2']) / 2:.3f}",
+    )
+
+
 def classify(options: argparse.Namespace, scratch: Path) -> Setup:
     return ["classify", options.fashion], [options.fashion], lambda record: f"{record['accuracy']:.2%}"
 
 
-TASKS = {setup.__name__.replace("_", "-"): setup for setup in (denoise, self_supervised, segment, classify)}
+TASKS = {
+    setup.__name__.replace("_", "-"): setup
+    for setup in (denoise, self_supervised, segment, scribbles, instances, volumes, classify)
+}
 
 
 def command(*arguments: Any) -> tuple[str, float, int]:
@@ -113,7 +154,7 @@ def large_image(run: Path, options: argparse.Namespace) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tasks", description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with train400, set12 and isbi2012")
+    parser.add_argument("data", type=Path, help="a folder with train400, set12, isbi2012, nuclei and volume")
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--only", nargs="*", choices=TASKS, default=list(TASKS))
     parser.add_argument("--minutes", nargs="+", type=float, default=[0.5, 10])

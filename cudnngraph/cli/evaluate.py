@@ -37,14 +37,20 @@ def run(options: argparse.Namespace) -> None:
 def _text(record: Record) -> str:
     count = f"{record['images']:,} image{'s' * (record['images'] > 1)}"
     if "iou" in record:
-        shares = [*record["iou"].items(), ("mean", record["mean_iou"])]
-        rows = [(name, "-" if math.isnan(share) else f"{share:.4f}") for name, share in shares]
-        text = table([("class", "IoU"), *rows], "<>")
+        rows = [(name, _share(iou), _share(record["dice"][name])) for name, iou in record["iou"].items()]
+        text = table([("class", "IoU", "Dice by image"), *rows, ("mean", _share(record["mean_iou"]), "")], "<>>")
         return f"{text}\n{record['accuracy']:.2%} of the pixels of {count} are right."
+    if "found" in record:
+        text = table([("IoU", "accuracy"), *((key, _share(each)) for key, each in record["accuracy"].items())], "<>")
+        return f"{text}\nIt found {record['found']:,} objects in {count}, where the masks have {record['objects']:,}."
     if "per_class" in record:
         rows = [(name, f"{share:.2%}") for name, share in record["per_class"].items()]
         return table([("class", "accuracy"), *rows, (f"all {count}", f"{record['accuracy']:.2%}")], "<>")
     return _image_table(record, f"mean of {count}")
+
+
+def _share(share: float) -> str:
+    return "-" if math.isnan(share) else f"{share:.4f}"
 
 
 def _image_table(record: Record, total: str) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 from ..core.errors import ArgumentError
 from ..core.wording import printable, table
 from ..tasks import predicting
-from ..tasks.trained import Classifier, Segmenter, open_trained
+from ..tasks.measuring import OBJECTS_FILE
+from ..tasks.trained import Classifier, Finder, Segmenter, open_trained
 from . import arguments
 
 SHOWN_ROWS = 20
@@ -37,3 +38,5 @@ def run(options: argparse.Namespace) -> None:
         print(
             printable(f"Wrote {written[0]}" if len(written) == 1 else f"Wrote {len(written):,} files to {options.out}")
         )
+        if isinstance(model, Finder) and not options.probabilities:
+            print(printable(f"Each object has a row in {options.out / OBJECTS_FILE}"))

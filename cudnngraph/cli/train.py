@@ -28,9 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     segment = _add_task(tasks, "segment", "Give every pixel a class.", "IMAGES", IMAGES)
     segment.add_argument("--targets", metavar="MASKS", type=Path, required=True, help="masks, named as the images are")
     arguments.add_ignore(segment)
+    instances = _add_task(tasks, "instances", "Give every object a number.", "IMAGES", IMAGES)
+    about_labels = "masks with 0 as the background, and a number for each object"
+    instances.add_argument("--targets", metavar="LABELS", type=Path, required=True, help=about_labels)
+    arguments.add_ignore(instances)
     _add_task(tasks, "autoencode", "Rebuild images from a small code.", "IMAGES", IMAGES)
     _add_task(tasks, "classify", "Give every image a class.", "DATA", "a folder with one for each class, or IDX files")
-    about_levels = "scale each image by its own levels (the default for segment), or all by the training set's"
+    about_levels = "scale each image by its own levels (the default with masks), or all by the training set's"
     about_start = "start from this run folder, model file or ONNX file"
     for name, task in tasks.choices.items():
         arguments.add_axes(task)
@@ -38,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         task.add_argument("--levels", choices=LEVELS, help=about_levels)
         task.add_argument("--from", dest="from_", metavar="MODEL", type=Path, help=about_start)
         task.add_argument("--validation", metavar="IMAGES", type=Path, help="validate on these (default: 5%% of all)")
+        if "three_d" in TASKS[name]:
+            task.add_argument("--3d", dest="three_d", action="store_true", help="a 3-D network, over Z, Y and X")
         if "targets" in TASKS[name]:
             task.add_argument("--validation-targets", metavar="FOLDER", type=Path, help="theirs (default: --targets)")
 

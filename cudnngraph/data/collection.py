@@ -30,12 +30,13 @@ class Source(NamedTuple):
     path: Path
     partner: Path | None = None  # its clean version, mask or labels
     more_channels: tuple[Path, ...] = ()  # where each has a file of its own
-    pages: range | None = None  # of a stack too large to be read at once
+    pages: range | None = None  # of a stack too large to be read at once, or of one of its volumes
+    voxel: tuple[float, ...] | None = None  # its size along Z, Y and X, if this is a volume that tells
     held: bool = False  # the user gave it for validation
 
 
 class Pixels(NamedTuple):
-    pages: Array  # (pages, channels, height, width), in the file's own type
+    pages: Array  # (pages, channels, *space), in the file's own type. A volume is one page.
     stains: bool = False
     nodata: float | None = None
     unit: float | None = None  # a stored 1, where floats have taken the place of that type
@@ -58,7 +59,7 @@ class Pixels(NamedTuple):
 class Contents(NamedTuple):
     images: Pixels
     targets: Pixels | None = None
-    labels: Array | None = None  # for each page: a class, or (height, width) of them
+    labels: Array | None = None  # for each page: a class, or (*space) of them
 
     @property
     def arrays(self) -> list[Array]:
@@ -126,7 +127,7 @@ class Collection:
 
     @cached_property
     def sizes(self) -> Array:
-        """(sources, 2): the height and width of each one's pages."""
+        """(sources, rank): the size of each one's pages."""
         return np.array([survey.shape[2:] for survey in self.surveys])
 
     @property

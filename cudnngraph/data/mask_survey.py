@@ -40,7 +40,7 @@ class Survey:
         self._needs_value: Path | None = None  # a file whose colours do not tell its classes apart
 
     def add(self, file: MaskFile) -> None:
-        _require_flat_regions(file)
+        require_flat_regions(file)
         values, colours = file.distinct.tolist(), file.distinct_colours().tolist()
         self._nodata.add(file.nodata)
         self._first = self._first or file.path
@@ -61,7 +61,7 @@ class Survey:
         if len(self._colours if self._needs_colour else self._values) > MAX_CLASSES:
             raise FormatError(
                 f"with {file.path} the masks hold over {MAX_CLASSES} different values. "
-                "Give each class one value, not each object: to segment numbered objects, save mask > 0."
+                "Give each class one value, not each object: save mask > 0, or use `train instances`."
             )
 
     def conclusion(self) -> tuple[Kind, tuple[int, ...], str, tuple[int, ...]]:
@@ -134,13 +134,13 @@ def _are_greys(values: frozenset[int]) -> bool:
     return min(values) >= 32
 
 
-def _require_flat_regions(file: MaskFile) -> None:
+def require_flat_regions(file: MaskFile) -> None:
     """Classes come in patches. The values of a photograph, or of blurred edges, are scattered."""
     count, codes = len(file.distinct), file.codes
     if count <= (2 if file.lossy else FEW_CODES):
         return
-    inner = codes[:, :-1, :-1]
-    solid = (inner == codes[:, :-1, 1:]) & (inner == codes[:, 1:, :-1])
+    inner = codes[..., :-1, :-1]
+    solid = (inner == codes[..., :-1, 1:]) & (inner == codes[..., 1:, :-1])
     places = np.searchsorted(file.distinct, inner)
     solid_pixels, pixels = (np.bincount(each, minlength=count) for each in (places[solid], places.ravel()))
     if 2 * np.count_nonzero(solid_pixels <= SOLID_SHARE * pixels) >= count:

@@ -1,1 +1,1 @@
-"""Denoise, segment, autoencode and classify: a ready-made network, data and metric for each."""
+"""Denoise, segment, find objects, autoencode and classify: a ready-made network, data and metric for each."""

@@ -12,6 +12,7 @@ from ..training.ranks import ALONE, world
 from . import restore, sources
 from .budget import Budget
 from .classify import Classify
+from .instances import Instances
 from .job import Job
 from .options import Options
 from .run import train
@@ -20,8 +21,9 @@ from .starting import Request
 
 # The options that not every task takes.
 TASKS = {
-    "denoise": ("targets", "sigma", "self_supervised"),
-    "segment": ("targets", "ignore"),
+    "denoise": ("targets", "sigma", "self_supervised", "three_d"),
+    "segment": ("targets", "ignore", "three_d"),
+    "instances": ("targets", "ignore", "three_d"),
     "autoencode": (),
     "classify": (),
 }
@@ -50,6 +52,7 @@ class Asked:
     device: str = "auto"
     axes: str | None = None
     ignore: int | None = None
+    three_d: bool = False
     upright: bool = False
     levels: str | None = None
 
@@ -59,7 +62,9 @@ class Asked:
         amount, count = checks.optional(checks.positive), checks.optional(checks.integer)
         checks.fields(self, sigma=amount, minutes=amount, steps=count, epochs=count, batch=count, device=checks.text)
         checks.fields(self, self_supervised=checks.boolean, resume=checks.boolean, distributed=checks.boolean)
-        checks.fields(self, seed=checks.optional(partial(checks.integer, least=0, most=2**64 - 1)))
+        checks.fields(
+            self, three_d=checks.boolean, seed=checks.optional(partial(checks.integer, least=0, most=2**64 - 1))
+        )
         if foreign := self._given(
             *(name for names in TASKS.values() for name in names if name not in TASKS[self.task])
         ):
@@ -67,7 +72,7 @@ class Asked:
         for rivals in (self._given("minutes", "steps", "epochs"), self._given("targets", "sigma", "self_supervised")):
             if len(rivals) > 1:
                 raise ArgumentError(f"{' and '.join(rivals)} exclude one another. Give one of them.")
-        if self.task == "segment" and not self.targets:
+        if self.task in ("segment", "instances") and not self.targets:
             raise ArgumentError(f"{self.task} needs targets: a mask for each image.")
         if self.validation_targets and not (self.validation and self.targets):
             raise ArgumentError("--validation-targets goes with --validation and --targets. Give all three.")
@@ -76,7 +81,7 @@ class Asked:
         ranks = world() if self.distributed else ALONE
         first, units = ranks.rank == 0, self._given("minutes", "steps", "epochs")
         budget = Budget(units[0], getattr(self, units[0])) if units else None  # type: ignore[arg-type]
-        how = Options(self.axes, self.ignore, self.upright, self.levels)
+        how = Options(self.axes, self.ignore, self.upright, self.levels, self.three_d)
         request = Request(self.out, self.device, budget, self.batch, self.seed, self.resume, how, self.from_)
         with ranks.failing_together(), warnings.catch_warnings(action=None if first else "ignore"):
             train(partial(self._job, first), request, ranks, _say if first else lambda line: None)
@@ -88,8 +93,8 @@ class Asked:
         parts = [sources.Part(self.images, self.targets, "train")]
         if self.validation:
             parts.append(sources.Part(self.validation, self.validation_targets or self.targets, "test"))
-        if self.task == "segment":
-            return Segment(parts, how, show)
+        if self.task in ("segment", "instances"):
+            return (Segment if self.task == "segment" else Instances)(parts, how, show)
         if self.task == "classify":
             return Classify(parts, how, show)
         reader = how.reader()

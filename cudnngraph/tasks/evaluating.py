@@ -18,11 +18,12 @@ from ..data.levels import Levels
 from ..system.progress import progress_bar
 from . import scores, sources
 from .classify import Labelled
+from .instances import read_objects
 from .options import Options
 from .reading import note_converted
 from .restore import images_in, with_noise
 from .segment import read_masked
-from .trained import Classifier, Restorer, Segmenter, Trained
+from .trained import Classifier, Finder, Restorer, Segmenter, Trained
 
 Record = dict[str, Any]
 
@@ -42,6 +43,8 @@ def evaluate(
     if isinstance(model, Segmenter):
         if not targets:
             raise ArgumentError("this model segments, so it needs --targets MASKS.")
+        if isinstance(model, Finder):
+            return _finding(model, images, targets, options, failures)
         return _segmenting(model, images, targets, options, failures)
     assert isinstance(model, Classifier)
     if targets:
@@ -80,15 +83,13 @@ def _restoring(
             given, restored, clean = (with_channels(each, count) for each in (given, restored, clean))
             clean[np.isnan(restored)] = np.nan
             if (shares != 1).any():
-                given, restored, clean = (each / shares[:count, None, None] for each in (given, restored, clean))
+                given, restored, clean = ((each.T / shares[:count]).T for each in (given, restored, clean))
             row = {"psnr": scores.psnr(restored, clean, full_range), "ssim": scores.ssim(restored, clean, full_range)}
             if sigma is not None or targets:
                 # Files of two types may agree as shares of their ranges, or in their counts.
                 factors = {1.0, truth.one / noisy.one}
                 row["input_psnr"] = max(scores.psnr(given * factor, clean, full_range) for factor in factors)
-            page = (
-                {"page": source.pages[index] if source.pages else index} if source.pages or len(noisy.pages) > 1 else {}
-            )
+            page = {"page": (source.pages or range(index + 1))[index]} if source.pages or len(noisy.pages) > 1 else {}
             rows.append(({"file": name} | page, row))
 
     _for_each_file(model, collection, score, failures)
@@ -108,26 +109,44 @@ def _segmenting(model: Segmenter, images: Path, masks: Path, options: Options, f
     reader = model.reader(options.axes)
     coding = model.coding if options.ignore is None else dataclasses.replace(model.coding, ignore=options.ignore)
     pairs = reader.in_parts(sources.paired(images, masks))
-    counts, pages = np.zeros((len(coding.names),) * 2, np.int64), 0
+    counts, dice = np.zeros((len(coding.names),) * 2, np.int64), []
 
     def score(source: Source, contents: Contents) -> None:
-        nonlocal counts, pages
+        nonlocal counts
         pixels, _, labels = contents
         assert labels is not None
-        guesses = (model.label(page, pixels.nodata) for page in pixels.pages)
-        counts += sum(scores.confusion(*pair, len(counts)) for pair in zip(labels, guesses, strict=True))
-        pages += len(labels)
+        for truth, page in zip(labels, pixels.pages, strict=True):
+            counts += (own := scores.confusion(truth, model.label(page, pixels.nodata), len(counts)))
+            dice.append(scores.dice(own))
 
     collection = Collection(pairs, partial(read_masked, reader, coding), failures=failures)
     _for_each_file(model, _convert(model, collection), score, failures)
     if not counts.any():
         raise FormatError(f"no pixel of {masks} is labelled, so there is nothing to score.")
     return {
-        "images": pages,
+        "images": len(dice),
         "mean_iou": scores.mean_iou(counts),
         "accuracy": float(counts.trace() / counts.sum()),
         "iou": dict(zip(coding.names, scores.iou(counts).tolist(), strict=True)),
+        "dice": dict(zip(coding.names, np.ma.masked_invalid(dice).mean(axis=0).filled(np.nan).tolist(), strict=True)),
     }
+
+
+def _finding(model: Finder, images: Path, masks: Path, options: Options, failures: list[Error]) -> Record:
+    reader, counts = model.reader(options.axes), []
+    read = partial(read_objects, reader, model.coding.ignore if options.ignore is None else options.ignore)
+
+    def score(source: Source, contents: Contents) -> None:
+        pixels, _, labels = contents
+        assert labels is not None
+        for truth, page in zip(labels, pixels.pages, strict=True):
+            counts.append(scores.matches(truth, model.objects(page, pixels.nodata)))
+
+    collection = Collection(reader.in_parts(sources.paired(images, masks)), read, failures=failures)
+    _for_each_file(model, _convert(model, collection), score, failures)
+    total = np.sum(counts, axis=0)
+    accuracy = dict(zip(map(str, scores.THRESHOLDS.tolist()), scores.object_accuracy(total), strict=True))
+    return {"images": len(counts), "objects": int(total[0]), "found": int(total[1]), "accuracy": accuracy}
 
 
 def _classifying(model: Classifier, folder: Path, axes: str | None, failures: list[Error]) -> Record:
@@ -164,7 +183,7 @@ def _for_each_file(
         for index, source in enumerate(collection.sources):
             try:
                 with blaming(str(source.path)):
-                    model.check(source.path, collection[index].images)
+                    model.check(source.path, collection[index].images, source.voxel)
                     score(source, collection[index])
             except Error as error:
                 failures.append(error.with_traceback(None))

@@ -18,10 +18,11 @@ from ..data.tiff_files import MOST_CHANNELS_LAST
 from ..interchange import arrays
 
 
-def as_raster(name: str, given: Any, axes: str | None, usual: str | None = None, plain: str = "YX") -> Raster:
-    """Without `axes` it has the `usual` ones if they are as many, or else the `plain` ones and perhaps C."""
+def as_raster(name: str, given: Any, axes: str | None, usual: str | None, volumes: bool) -> Raster:
+    """Without `axes` it has the `usual` ones if they are as many, or else YX or ZYX, and perhaps C."""
     array = widened(arrays.real_array(name, given))
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    plain = "ZYX" if volumes else "YX"
     guessed = usual if usual and len(usual) == array.ndim else (plain + "C")[: max(array.ndim, len(plain))]
     letters = axes or guessed
     channels = dict(zip(letters, array.shape, strict=False)).get("C", 1)
@@ -42,7 +43,7 @@ def as_location(name: str, value: Any) -> Path:
 
 @contextmanager
 def as_files(
-    pairs: Mapping[tuple[str, str], tuple[Any, Any]], classes: bool, axes: str | None, usual: str | None, plain: str
+    pairs: Mapping[tuple[str, str], tuple[Any, Any]], classes: bool, axes: str | None, usual: str | None, volumes: bool
 ) -> Iterator[dict[str, Path | None]]:
     """A path for each of the images and targets in `pairs`, by name. Lists of arrays go into a temporary folder.
 
@@ -55,7 +56,7 @@ def as_files(
                 return None if value is None else as_location(name, value)
             for index, array in enumerate(value):
                 own = axes.replace("C", "") if axes and len(axes) > len(getattr(array, "shape", axes)) else axes
-                raster = as_raster(f"{name}[{index}]", array, own if "targets" in name else axes, usual, plain)
+                raster = as_raster(f"{name}[{index}]", array, own if "targets" in name else axes, usual, volumes)
                 path = Path(root, name, subfolders[index] if subfolders else "", f"{index:07}.tif")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_raster(path, replace(raster, path=path), raster.pages())

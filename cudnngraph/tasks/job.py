@@ -17,13 +17,13 @@ from ..core.checks import Dims
 from ..core.errors import FormatError, blaming
 from ..core.wording import show_names
 from ..data.channels import Channels, with_channels
-from ..data.collection import Collection, Pixels
+from ..data.collection import Collection, Pixels, Source
 from ..data.crops import Crops, Pages, View, Window
 from ..data.images import to_float, to_present
 from ..data.levels import RANGE_TOLERANCE, Levels
 from ..data.sampling import Sampler, Tickets, split
 from ..formats.model import ModelRecord
-from ..graph.cropping import FLIPS, SWAP
+from ..graph.cropping import FLIP_X, FLIP_Y, FLIP_Z, SWAP
 from ..graph.ends import with_levelling, without_levelling
 from ..graph.ops.levelling import CEILING, Extent, Levelling, is_mostly_fill, sample_runs, without_fill
 from ..interchange.arrays import Array
@@ -36,6 +36,9 @@ from .reading import note_converted, orientation_in
 
 MEASURED_IMAGES = 256  # for what is usual in an image's levels
 REMEMBERED_PAGES = 2**16
+TURNS = {"Z": FLIP_Z, "Y": FLIP_Y, "X": FLIP_X, "swap": SWAP}
+CROP_STEP = 4  # voxels
+UNLIKE_SIZES, UNLIKE_VOXELS = 1.2, 1.5  # the ratios of two sides of a voxel, and of one side in two files
 PLACES = 128  # of a page, around which crops are taken where most of it is of no use
 
 
@@ -49,7 +52,7 @@ class Recipe:
     depths: tuple[int, ...]
     rate: float
     batch: int
-    side: int = 0  # of a crop
+    side: int = 0  # of a crop, or of a cube with as many voxels
     l2: float = 0.0
 
     def suits(self, budget: Budget) -> bool:
@@ -64,13 +67,17 @@ class Job(ABC):
 
     name: ClassVar[str]
     metric: ClassVar[str]
-    recipes: ClassVar[Sequence[Recipe]]  # from the smallest up
+    recipes: Sequence[Recipe]  # from the smallest up
+    volume_recipes: ClassVar[Sequence[Recipe]]
     validation_samples: ClassVar[int]
     usual_levels: ClassVar[str] = "fixed"
 
     def __init__(self, collection: Collection, options: Options) -> None:
         self.collection, self.options, given = collection, options, options.given
         surveys, self._units = collection.surveys, None
+        self._voxel = _usual_voxel(collection.sources) if options.volumes else None
+        if options.volumes:
+            self.recipes = self.volume_recipes
         if self._levels_mode == "fixed" and not options.of_first_release:
             self._units = collection.usual_units()
             note_converted(collection.convert(self._units))
@@ -94,8 +101,9 @@ class Job(ABC):
     def facts(self) -> dict[str, Any]:
         """What the model file must tell `predict` and `evaluate`."""
         given: dict[str, Any] = {"axes": self.options.axes, "upright": self.options.upright, "units": self._units}
-        given |= {"orientation": orientation_in(self.collection.sources), "filled": self._filled}
+        given |= {"orientation": self._orientation, "filled": self._filled}
         given |= {"adopted": self.options.adopted, "validation": sum(each.held for each in self.collection.sources)}
+        given |= {"voxel": self._voxel, "turns": None if "swap" in self._turns else self._turns}
         facts = {"range": self.levels.full_range, "levels": self._levels_mode, "stains": self.channels.stains}
         return facts | {name: value for name, value in given.items() if value}
 
@@ -140,8 +148,18 @@ class Job(ABC):
         return dataclasses.replace(whole, graph=without_levelling(whole.graph)[0])
 
     def sample_size(self, recipe: Recipe) -> Dims:
-        usual = int(np.median(self.collection.sizes.min(axis=1)))
-        return (max(min(recipe.side, usual), networks.LEAST_SIDE),) * 2
+        """A crop of a volume is as near to a cube in space as the volumes allow."""
+        if not self.options.volumes:
+            usual = int(np.median(self.collection.sizes.min(axis=1)))
+            return (max(min(recipe.side, usual), networks.LEAST_SIDE),) * 2
+        limits, voxel = np.median(self.collection.sizes, axis=0), np.array(self._voxel or (1, 1, 1))
+        if "swap" in self._turns:
+            limits[1:], voxel[1:] = limits[1:].min(), voxel[1]
+        size = np.full(3, networks.LEAST_DEPTH)
+        while size.prod() < recipe.side**3 and (free := size + CROP_STEP <= limits).any():
+            lengths = np.where(free, size * voxel, np.inf)
+            size += CROP_STEP * (lengths == lengths.min())
+        return tuple(size.tolist())
 
     def samplers(self, size: Dims, seed: int) -> tuple[Sampler, Sampler | None]:
         """For training and, unless no image can be spared, for validation."""
@@ -160,6 +178,16 @@ class Job(ABC):
     @property
     def _levels_mode(self) -> str:
         return self.options.levels or self.usual_levels
+
+    @functools.cached_property
+    def _orientation(self) -> str | None:
+        return self.options.orientation or orientation_in(self.collection.sources)
+
+    @functools.cached_property
+    def _turns(self) -> list[str]:
+        """The axes that are flipped, and "swap" if Y and X change places, which takes pixels that are square."""
+        sides = (self._voxel or (1, 1))[-2:]
+        return [*("ZYX" if self.options.volumes else "YX"), *["swap"] * (max(sides) < UNLIKE_SIZES * min(sides))]
 
     @functools.cached_property
     def _sizes(self) -> Array:
@@ -199,14 +227,16 @@ class Job(ABC):
     def _standardised(self, b: Builder, x: Value) -> Value:
         return x if self.levelling else networks.standardised(b, x, self.levels)
 
+    def _unet(self, b: Builder, x: Value, recipe: Recipe, channels: int) -> Value:
+        return networks.unet(b, x, recipe.widths, recipe.depths, channels, self._voxel)
+
     def _floats(self, part: Array, pixels: Pixels) -> Array:
         """A part of a page, with the network's channels and with NaN for what is missing."""
         return with_channels(to_present(part, pixels.nodata) if self._gaps else to_float(part), self.channels.number)
 
-    def _cut(
-        self, tickets: Tickets, size: Dims, x: View, target: View, weight: View | None = None, turns: int = FLIPS | SWAP
-    ) -> Crops:
-        """At random places, with any of those `turns`."""
+    def _cut(self, tickets: Tickets, size: Dims, x: View, target: View, weight: View | None = None) -> Crops:
+        """At random places, flipped and turned."""
+        turns = sum(TURNS[each] for each in self._turns)
         origins, drawn = tickets.places(self._sizes[tickets.images], size)
         mirrors = not self.options.upright  # a mirror would show the other side
         return Crops(tickets, size, origins, drawn & turns * mirrors, x, target, weight, mirrors)
@@ -235,7 +265,7 @@ class Job(ABC):
         return dataclasses.replace(tickets, around=around)
 
     def _wanted(self, source: int, page: int, label: int | None) -> Array:
-        """(height, width): the pixels that `_aimed` chooses among."""
+        """(*space): the pixels that `_aimed` chooses among."""
         pixels = self.collection[source].targets or self.collection[source].images
         return np.asarray(~np.isnan(to_present(pixels.pages[page], pixels.nodata)).any(axis=0))
 
@@ -284,6 +314,19 @@ class Job(ABC):
         unlike = ((source, survey.channels) for source, survey in files if survey.shape[1] != self.channels.number)
         if cut := [source.path.name for source, channels in unlike if channels.colours < channels.number]:
             warnings.warn(f"alpha is left out, since not all images have it: {show_names(cut, 5)}", stacklevel=1)
+
+
+def _usual_voxel(sources: Sequence[Source]) -> tuple[float, ...] | None:
+    if not (voxels := {source.path.name: source.voxel for source in sources if source.voxel}):
+        return None
+    usual = tuple(np.median(list(voxels.values()), axis=0).tolist())
+    if odd := [name for name, voxel in voxels.items() if unlike_voxels(voxel, usual)]:
+        warnings.warn(f"of another voxel size than is usual, and not resampled: {show_names(odd, 5)}", stacklevel=1)
+    return usual
+
+
+def unlike_voxels(one: Sequence[float], other: Sequence[float]) -> bool:
+    return bool(np.abs(np.log(np.divide(one, other))).max() > np.log(UNLIKE_VOXELS))
 
 
 def warn_of_strays(ranges: Mapping[Path, float]) -> None:

@@ -1,7 +1,7 @@
 """Masks whose values seem to mean something other than classes. Only their maker knows, so each gets a warning."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,15 +14,16 @@ STROKE_REACH = 4  # hardly any pixel of a stroke has marked ones this far off on
 VOID = "255"
 
 
-def warn_of_other_meanings(coding: MaskCoding, pages: Sequence[Array]) -> None:
+def warn_of_other_meanings(coding: MaskCoding, pages: Iterable[Array]) -> None:
     """`pages` are some masks, as class indices."""
-    names, marked = coding.names, [page for page in pages if page.any()]
+    planes = (page if page.ndim == 2 else max(page, key=np.count_nonzero) for page in pages)
+    names, marked = coding.names, [plane for plane in planes if plane.any()]
     if len(names) < 3 or not marked:
         return
     if _are_numbered_objects(marked, len(names)):
         notice = (
             f"the masks look like numbered objects (instance labels), but each of the {len(names)} numbers is trained "
-            "as a class of its own. To segment all the objects as one class, save mask > 0."
+            "as a class of its own. Use `train instances`; or, to segment them all as one class, save mask > 0."
         )
     elif coding.ignore is None and names[-1] == VOID and names[-2].isdigit() and int(names[-2]) < 2 * len(names):
         notice = f"{VOID} is trained as a class. If it marks pixels that are not labelled, pass --ignore {VOID}."

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..builder import Builder, Layer, Value
 from ..builder.filters import rescale_filters
+from ..builder.layer_methods import Sizes
 from ..data.levels import Levels
 from ..modules import CompressionModule, DecompressionModule, Module, NeutralModule, OutputModule
 
 LEAST_SIDE = 16  # of an image, for four halvings
+LEAST_DEPTH = 8  # of a volume along any axis, for three
+COARSE = 2  # an axis whose voxels are this many times as long as the shortest
 # Adam moves every weight at about the same pace, so those that start below He's scale are learned sooner.
 START_SCALE, LAST_SCALE = 0.5, 0.1
 
@@ -15,10 +20,10 @@ START_SCALE, LAST_SCALE = 0.5, 0.1
 class Residual(Module):
     """x + convolution(parallel dilated convolutions of x). It starts near the identity, and needs no batch norm."""
 
-    def __init__(self, b: Builder, width: int, name: str) -> None:
+    def __init__(self, b: Builder, width: int, name: str, kernel: Sizes = 3) -> None:
         super().__init__(b, name)
-        self.look = NeutralModule(b, [width // 2, width // 2], name="look")
-        self.mix = OutputModule(b, width, 3, padding=1, name="mix")
+        self.look = NeutralModule(b, [width // 2, width // 2], kernel, name="look")
+        self.mix = OutputModule(b, width, kernel, padding=(np.array(kernel) // 2).tolist(), name="mix")
         self.add = b.add()
 
     def call(self, x: Value) -> Value:
@@ -34,18 +39,39 @@ def standardised(b: Builder, x: Value, levels: Levels) -> Value:
     return y
 
 
-def unet(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], channels: int) -> Value:
+def unet(
+    b: Builder,
+    x: Value,
+    widths: Sequence[int],
+    depths: Sequence[int],
+    channels: int,
+    voxel: Sequence[float] | None = None,
+) -> Value:
     """`widths` and `depths` give each level's channels and residual blocks on each way, from full size down."""
-    h = NeutralModule(b, [widths[0] // 2] * 2, name="stem")(x)
+    kernels, strides = _windows(voxel, len(widths))
+    h = NeutralModule(b, [widths[0] // 2] * 2, kernels[0], name="stem")(x)
     skips = []
-    for level, width in enumerate(widths[1:]):
-        skips.append(_residuals(b, h, depths[level], f"encode{level}"))
-        h = _scaled(b.conv(width, 2, stride=2, name=f"down{level}"), START_SCALE, skips[-1])
+    for level, (width, stride) in enumerate(zip(widths[1:], strides, strict=False)):
+        skips.append(_residuals(b, h, depths[level], f"encode{level}", kernels[level]))
+        h = _scaled(b.conv(width, stride, stride=stride, name=f"down{level}"), START_SCALE, skips[-1])
     h = _residuals(b, h, depths[-1], "middle")
     for level, skip in reversed(list(enumerate(skips))):
-        h = _scaled(b.deconv(widths[level], 2, stride=2, name=f"up{level}"), START_SCALE, h, like=skip)
-        h = _residuals(b, b.add()(h, skip), depths[level], f"decode{level}")
+        up = b.deconv(widths[level], strides[level], stride=strides[level], name=f"up{level}")
+        h = b.add()(_scaled(up, START_SCALE, h, like=skip), skip)
+        h = _residuals(b, h, depths[level], f"decode{level}", kernels[level])
     return _head(b, b.activation()(h), channels)
+
+
+def _windows(voxel: Sequence[float] | None, levels: int) -> tuple[list[Sizes], list[Sizes]]:
+    """The kernel and the stride of each level. A coarse axis is left alone until the others have caught up with it."""
+    if voxel is None:
+        return [3] * levels, [2] * levels
+    kernels, strides = list[Sizes](), list[Sizes]()
+    for _ in range(levels):
+        kernels.append([3 if size <= COARSE * min(voxel) else 1 for size in voxel])
+        strides.append(stride := [2 if size < COARSE * min(voxel) else 1 for size in voxel])
+        voxel = [size * step for size, step in zip(voxel, stride, strict=True)]
+    return kernels, strides
 
 
 def autoencoder(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], code_channels: int) -> Value:
@@ -77,9 +103,9 @@ def classifier(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int
     return y
 
 
-def _residuals(b: Builder, h: Value, count: int, name: str) -> Value:
+def _residuals(b: Builder, h: Value, count: int, name: str, kernel: Sizes = 3) -> Value:
     for index in range(count):
-        h = Residual(b, h.shape[1], f"{name}_{index}")(h)
+        h = Residual(b, h.shape[1], f"{name}_{index}", kernel)(h)
     return h
 
 

@@ -36,6 +36,11 @@ def turned(raster: Raster, wanted: str | None) -> Raster:
         shape=turns.apply_orientation(np.broadcast_to(0, raster.shape[::-1]), turn).shape[::-1],
         read_frame=lambda _: turns.apply_orientation(raster.stored.T, turn).T,
         frames=1,
+        scale={
+            "XYZ"[int(to)]: raster.scale[axis]
+            for axis, (to, _) in zip("XYZ", turn, strict=True)
+            if axis in raster.scale
+        },
         details={**raster.details, "turned": wanted},
     )
 

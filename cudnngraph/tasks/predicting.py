@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,23 +12,24 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import Error, FileError, blaming
+from ..core.errors import Error, FileError, UnsupportedError, blaming
 from ..data.collection import Source
 from ..data.folders import channel_files
-from ..data.image_files import FORMATS, NIFTI, TIFF, obstacle_to, suffix_of, write_raster
+from ..data.image_files import FORMATS, NIFTI, TIFF, obstacle_to, stored_format, suffix_of, write_raster
 from ..data.raster import MAKER, Raster
 from ..data.tiff_forms import as_ome
 from ..interchange.arrays import Array
 from ..system.files import remove_leftovers, write_atomically
 from ..system.progress import progress_bar
-from . import placement, sources
+from . import measuring, placement, sources
 from .originals import replacing, require_free
 from .reading import Image
-from .trained import Classifier, Restorer, Segmenter, Trained
+from .trained import Classifier, Finder, Restorer, Segmenter, Trained
 
 CLASSES_FILE = "predictions.csv"
 CLASSES_HEADING = ("file", "page", "class", "probability")
 CLASSIFIED_AT_ONCE = 2**22  # values
+MOST_OBJECTS = 2**16 - 1
 IMAGEJ_LOOKS = ("mode", "Labels", "LUTs")  # the rest of what it says of channels is ranges and a calibration
 GDAL_UNITS = re.compile(r'\s*<Item [^>]*role="(?:scale|offset)".*?</Item>')
 FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:\.\d+)?\Z))|[\t\r]")  # how a cell that a spreadsheet would run starts
@@ -37,17 +39,22 @@ def result_of(
     model: Restorer | Segmenter, image: Image, gain: float, probabilities: bool = False
 ) -> tuple[Raster, Iterable[Array]]:
     """The record of an image's result, and its pages, which are made as they are asked for."""
-    given = map(image.page, range(image.raster.dims[0]))
+    given = map(image.pixels, image.samples)
+    scaled = ((each.pages[0], each.nodata) for each in (pixels.times(gain) for pixels in given))
+    results: Iterable[Array]
     if isinstance(model, Restorer):
-        result = _in_type(image.raster, model.dtype)
-        return placement.turned_back(result, (model.restore(each, result.dtype, result.nodata, gain) for each in given))
-    scaled = ((each.pages[0], each.nodata) for each in (page.times(gain) for page in given))
-    if not probabilities:
+        kept = raster = _in_type(image.raster, model.dtype)
+        results = (model.restore(each, kept.dtype, kept.nodata, gain) for each in given)
+    elif probabilities:
+        raster = image.raster.with_stains(len(model.coding.codes), np.dtype(np.float32))
+        results = (model.probabilities(*each) for each in scaled)
+    elif isinstance(model, Finder):
+        raster, results = _numbered(image.raster, (model.objects(*each) for each in scaled))
+    else:
         raster, coded = model.coding.result(image.raster)
-        return placement.turned_back(raster, (coded(model.label(*each)) for each in scaled))
-    raster = image.raster.with_stains(len(model.coding.codes), np.dtype(np.float32))
-    raster, pages = placement.turned_back(raster, (model.probabilities(*each) for each in scaled))
-    return as_ome(raster) if raster.form == "nifti" else raster, pages
+        results = (coded(model.label(*each)) for each in scaled)
+    raster, pages = placement.turned_back(raster, _planes(image.samples, results) if model.volumes else results)
+    return as_ome(raster) if probabilities and raster.form == "nifti" else raster, pages
 
 
 def write_images(
@@ -66,18 +73,27 @@ def write_images(
     require_free(outputs, inputs)
     _make_folder(folder)
     remove_leftovers(outputs.values())
-    written = []
+    written, rows = [], [measuring.heading(model.volumes)]
+    counting = isinstance(model, Finder) and not probabilities
 
     def write(source: Source, image: Image, gain: float) -> None:
         output, (raster, pages) = outputs[source], result_of(model, image, gain, probabilities)
+        own: list[tuple[str, ...]] = []
+        if counting:
+            pages = measuring.measured(Image([raster], model.volumes), pages, own)
         _make_folder(output.parent)
         with replacing(output):
             write_raster(output, replace(raster, maker=MAKER), pages)
         for path, data in placement.sidecars(source.path, output):
             _write_text(path, data)
         written.append(output)
+        rows.extend(own)
 
-    _for_each_image(model, list(outputs), axes, write, failures)
+    try:
+        _for_each_image(model, list(outputs), axes, write, failures)
+    finally:  # also after Ctrl-C
+        if counting and written:
+            _write_table(folder / measuring.OBJECTS_FILE, rows)
     return written
 
 
@@ -101,7 +117,7 @@ def write_classes(
         _for_each_image(model, found, axes, classify, failures)
     finally:  # also after Ctrl-C
         if len(rows) > 1:
-            _write_text(folder / CLASSES_FILE, "".join(map(_csv_line, rows)).encode(errors="surrogateescape"))
+            _write_table(folder / CLASSES_FILE, rows)
     return rows
 
 
@@ -121,6 +137,10 @@ def _for_each_image(
             except Error as error:
                 failures.append(type(error)(str(error)))  # without its traceback, which holds the pixels
             advance(source.path.name)
+
+
+def _write_table(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    _write_text(path, "".join(map(_csv_line, rows)).encode(errors="surrogateescape"))
 
 
 def _csv_line(cells: Sequence[str]) -> str:
@@ -157,6 +177,37 @@ def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
         if model.dtype and obstacle_to(FORMATS[needed], Raster(name, "YX", (1, 1), model.dtype, np.zeros)):
             needed = ".tif"
     return name if suffix == needed else name.with_suffix(needed)
+
+
+def _planes(samples: Sequence[range], volumes: Iterable[Array]) -> Iterator[Array]:
+    """In the order of the file's pages."""
+    waiting, due = dict[int, Array](), 0
+    for numbers, volume in zip(samples, volumes, strict=True):
+        waiting.update(zip(numbers, volume.swapaxes(0, 1), strict=True))
+        while due in waiting:
+            yield waiting.pop(due)
+            due += 1
+
+
+def _numbered(image: Raster, results: Iterator[Array]) -> tuple[Raster, Iterator[Array]]:
+    """In 16 bits, unless the first has so many objects that another might have too many."""
+    first = next(results)
+    many = first.max() > MOST_OBJECTS // (1 if image.dims[0] == 1 else 4)
+    dtype, most = (
+        (np.float32, 2**24)
+        if many and image.form == "imagej"
+        else (np.int32, 2**31)
+        if many
+        else (np.uint16, MOST_OBJECTS)
+    )
+
+    def stored(objects: Array) -> Array:
+        if objects.max() > most or (many and stored_format(image.path) not in (TIFF, NIFTI)):
+            raise UnsupportedError(f"its result cannot number {objects.max():,} objects. Save it as a TIFF of its own.")
+        return objects.astype(dtype)[None]
+
+    raster = image.with_channels(1, dtype=np.dtype(dtype), palette=None)
+    return raster, map(stored, itertools.chain([first], results))
 
 
 def _as_tiff(name: Path) -> Path:

@@ -20,7 +20,7 @@ from .reading import Image
 from .run_folder import SAMPLES_FILE
 from .trained import Classifier, as_trained
 
-SPELLINGS = {"from": "from_"}  # of the options that are no Python names
+SPELLINGS = {"from": "from_", "3d": "three_d"}  # of the options that are no Python names
 DATA = (("images", "targets"), ("validation", "validation_targets"))
 
 
@@ -28,11 +28,12 @@ def train(task: str, images: Any, *, out: str | os.PathLike[str], **options: Any
     """Do what `cudnngraph train` does, and give the run.
 
     Args:
-        task: "denoise", "segment", "autoencode" or "classify".
+        task: "denoise", "segment", "instances", "autoencode" or "classify".
         images: A path, or a list of arrays as `Run.predict` takes them.
         out: The run folder.
-        options: The command's, such as `minutes=1` or `self_supervised=True`; `--from` is `from_`. `targets`,
-            `validation` and `validation_targets` are paths or lists too. To classify arrays, give a class for each.
+        options: The command's, such as `minutes=1` or `self_supervised=True`; `--from` is `from_`, and `--3d`
+            is `three_d`. `targets`, `validation` and `validation_targets` are paths or lists too.
+            To classify arrays, give a class for each.
     """
     options = {SPELLINGS.get(name, name): value for name, value in options.items()}
     known = [field.name for field in dataclasses.fields(Asked) if field.name not in ("task", "images", "out")]
@@ -42,7 +43,7 @@ def train(task: str, images: Any, *, out: str | os.PathLike[str], **options: Any
     options["from_"] = checks.optional(as_location)("from_", options.get("from_"))
     axes = checks.optional(parse_axes)("axes", options.get("axes"))
     pairs = {names: (options.get(names[0]), options.get(names[1])) for names in DATA}
-    with as_files(pairs, task == "classify", axes, None, "YX") as paths:
+    with as_files(pairs, task == "classify", axes, None, options.get("three_d") is True) as paths:
         options |= paths
         asked = Asked(**options)
         asked.train()
@@ -65,10 +66,10 @@ class Run:
     def predict(self, array: Any, *, axes: str | None = None) -> Any:
         """What `cudnngraph predict` would write for a file of these pixels: YX, or YXC for colour, in any type.
 
-        A classifier gives the name of the class, or a list of them for a stack.
+        A 3-D model takes ZYX or ZYXC. A classifier gives the name of the class, or a list of them for a stack.
         """
         model, axes = self._model, checks.optional(parse_axes)("axes", axes)
-        image = Image([as_raster("the array", array, axes, model.axes)])
+        image = Image([as_raster("the array", array, axes, model.axes, model.volumes)], model.volumes)
         gain = model.gain_for(image)
         if isinstance(model, Classifier):
             names = [model.classes[best] for best in model.probabilities(image.pixels().times(gain)).argmax(axis=1)]
@@ -80,7 +81,9 @@ class Run:
     def evaluate(self, images: Any, targets: Any = None) -> dict[str, Any]:
         """The record of `cudnngraph evaluate --json`, for paths or lists of arrays. A file that fails is an error."""
         model, failures = self._model, list[Error]()
-        with as_files({DATA[0]: (images, targets)}, isinstance(model, Classifier), None, model.axes, "YX") as paths:
+        with as_files(
+            {DATA[0]: (images, targets)}, isinstance(model, Classifier), None, model.axes, model.volumes
+        ) as paths:
             given = as_location("images", paths["images"])
             record = evaluating.evaluate(model, given, paths["targets"], None, Options(), failures)
             if failures:

@@ -17,12 +17,13 @@ from ..data.collection import Contents, Pixels, Source
 from ..data.image_files import NIFTI, TIFF, open_raster, stored_format, with_axes
 from ..data.images import shown, to_present
 from ..data.mask_files import MaskFile, mask_in
-from ..data.raster import Raster
+from ..data.raster import ROLES, Raster
 from ..interchange.arrays import Array
 from ..system.files import as_path
 from . import placement
 
 PART_BYTES = 2**27  # of a stack, read at once
+LEAST_SLAB = 64  # planes
 PLANES = {way: plane for ways, plane in (("LR", "sagittal"), ("AP", "coronal"), ("IS", "axial")) for way in ways}
 
 
@@ -31,6 +32,7 @@ class Image:
     """An open image: one file, or one for each channel."""
 
     files: Sequence[Raster]
+    volumes: bool = False  # a network takes its planes along Z together
 
     @property
     def raster(self) -> Raster:
@@ -46,27 +48,60 @@ class Image:
             sum(Image([file]).raster.dims[1] for file in self.files), len(self.files) > 1 or self.raster.stains
         )
 
+    @property
+    def samples(self) -> list[range]:
+        """The pages that go through a network together."""
+        raster, count = self.files[0], self.files[0].dims[0]
+        if not self.volumes:
+            return [range(page, page + 1) for page in range(count)]
+        paging = [each for each in zip(raster.axes, raster.shape, strict=True) if each[0] not in ROLES and each[1] > 1]
+        letters = "".join(axis for axis, _ in paging)
+        if (at := letters.find("Z") if "Z" in letters else max(map(letters.rfind, "IQ"))) < 0:
+            raise ShapeError(f"{raster.path} has no planes along Z, and the network is 3-D. If it has, pass --axes.")
+        depth, step = paging[at][1], math.prod(size for _, size in paging[at + 1 :])
+        return [range(first, first + depth * step, step) for first in range(count) if first // step % depth == 0]
+
+    @property
+    def voxel(self) -> tuple[float, ...] | None:
+        sizes = tuple(self.files[0].scale.get(axis, 0) for axis in "ZYX")
+        return sizes if self.volumes and all(0 < size < math.inf for size in sizes) else None
+
     def pixels(self, pages: range | None = None) -> Pixels:
+        """Those pages, or the volume that they make."""
+        if not self.volumes:
+            return self._planes(pages)
+        planes = self._planes(pages or self.samples[0])
+        return planes._replace(pages=np.ascontiguousarray(planes.pages.swapaxes(0, 1))[None])
+
+    def page(self, number: int) -> Pixels:
+        return self._planes(range(number, number + 1))
+
+    def _planes(self, pages: range | None) -> Pixels:
         parts = [shown(file.pages(pages), _palette(file)) for file in self.files]
         if len(parts) == 1:
             return Pixels(parts[0], self.channels.stains, self.files[0].nodata)
         floats = [to_present(part, file.nodata) for part, file in zip(parts, self.files, strict=True)]
         return Pixels(np.concatenate(floats, axis=1), stains=True, unit=Pixels(parts[0]).one)
 
-    def page(self, number: int) -> Pixels:
-        return self.pixels(range(number, number + 1))
-
 
 class Reader:
     """`axes` hold for every image. `usual` ones, such as a model was trained with, hold where a file names none,
     and where a NIfTI needs them for its channels.
 
-    With `upright`, each NIfTI volume is turned to `orientation`, or else to that of the first.
+    With `upright` or `volumes`, each NIfTI volume is turned to `orientation`, or else to that of the first. With
+    `volumes`, each source is read as one volume, and with `slabs` a large one becomes several.
     """
 
     def __init__(
-        self, axes: str | None = None, usual: str | None = None, upright: bool = False, orientation: str | None = None
+        self,
+        axes: str | None = None,
+        usual: str | None = None,
+        upright: bool = False,
+        orientation: str | None = None,
+        volumes: bool = False,
+        slabs: bool = False,
     ) -> None:
+        self.volumes, self._slabs = volumes, slabs
         self._axes, self._usual, self._upright, self._orientation = axes, usual, upright, orientation
         self._noted: set[str] = set()
 
@@ -80,7 +115,7 @@ class Reader:
             files = [self._named(each) for each in (first, *(placement.laid_over(each, first) for each in more))]
             for other in files[1:]:
                 _require_same_size(files[0], other)
-            yield Image(files)
+            yield Image(files, self.volumes)
 
     def images(self, source: Source) -> Contents:
         """An image, with its clean version if it has one."""
@@ -94,7 +129,8 @@ class Reader:
     def masked(self, source: Source) -> tuple[Pixels, MaskFile]:
         with self.open(source) as image, self._open_mask(source, image.raster) as mask:
             _require_same_size(image.raster, mask)
-            return image.pixels(source.pages), mask_in(mask, source.pages)
+            pixels, file = image.pixels(source.pages), mask_in(mask, source.pages)
+            return pixels, replace(file, codes=file.codes[None]) if self.volumes else file
 
     def mask(self, source: Source) -> MaskFile:
         with self._open_mask(source) as mask:
@@ -106,15 +142,22 @@ class Reader:
         """With each large stack as several sources. Whatever is wrong with a file shows when it is read."""
         parts = []
         for source in sources:
-            pages = step = 1
+            cut: list[range] = []
             with suppress(Error):
                 if stored_format(source.path) in (TIFF, NIFTI):
                     with self.open(source) as image:
-                        pages, *page = image.raster.dims
-                        step = max(1, PART_BYTES // (math.prod(page) * image.raster.dtype.itemsize))
-            cut = [source._replace(pages=range(pages)[start : start + step]) for start in range(0, pages, step)]
-            parts += cut if len(cut) > 1 else [source]
+                        source, cut = source._replace(voxel=image.voxel), self._parts(image)
+            parts += [source._replace(pages=pages) for pages in cut] if len(cut) > 1 else [source]
         return parts
+
+    def _parts(self, image: Image) -> list[range]:
+        pages, *page = image.raster.dims
+        step = max(1, PART_BYTES // (math.prod(page) * image.raster.dtype.itemsize))
+        if not self.volumes:
+            return [range(pages)[start : start + step] for start in range(0, pages, step)]
+        depth = len(image.samples[0])
+        count = -(-depth // max(step, LEAST_SLAB)) if self._slabs else 1
+        return [each[depth * n // count : depth * (n + 1) // count] for each in image.samples for n in range(count)]
 
     @contextmanager
     def _open_mask(self, source: Source, over: Raster | None = None) -> Iterator[Raster]:
@@ -137,7 +180,7 @@ class Reader:
         wanted = self._orientation = own if self._orientation is None else self._orientation
         if not (self._axes or "XYZ").startswith("XYZ"):  # then it is no volume
             return raster
-        if self._upright:
+        if self._upright or self.volumes:
             return placement.turned(raster, wanted)
         if own and wanted and PLANES[own[2]] != PLANES[wanted[2]] and own not in self._noted:
             self._noted.add(own)

@@ -35,7 +35,7 @@ RESTORED = "restored"  # the model's output
 
 
 def images_in(path: Path, targets: Path | None, idx_part: str, axes: str | None, reader: Reader) -> sources.Files:
-    if not targets and (source := sources.idx_source(path, idx_part, axes)):
+    if not (targets or reader.volumes) and (source := sources.idx_source(path, idx_part, axes)):
         return [source], sources.read_idx_images
     found = sources.paired(path, targets) if targets else map(Source, sources.listed(path).files)
     return reader.in_parts(found), reader.images
@@ -51,6 +51,10 @@ def with_noise(clean: Array, sigma: float, ranges: Array, seed: int) -> Array:
 class Restore(Job):
     metric = "psnr"
     validation_samples = 48
+    volume_recipes = (
+        Recipe(0, 0, (16, 32), (0, 1), rate=3e-3, batch=2, side=20),
+        Recipe(3, 10_000, (16, 32, 48), (0, 1, 1), rate=2e-3, batch=2, side=24),
+    )
 
     def __init__(self, collection: Collection, options: Options) -> None:
         if options.levels == "image":
@@ -66,14 +70,14 @@ class Restore(Job):
         self._balanced = (spread.max() > UNEVEN * spread.min() or not usual) and not options.of_first_release
         self._balanced &= not options.adopted
         self._unit = float(spread.max()) if usual else 1.0  # the spread of what the loss is taken on
-        self._factors = (spread / self._unit if self._balanced else np.ones_like(spread))[:, None, None]
+        self._factors = spread / self._unit if self._balanced else np.ones_like(spread)
         self._shares = np.ones_like(spread) if options.of_first_release else self._targets.shares
-        self._offsets = self._targets.mean[:, None, None] * self._balanced
+        self._offsets = self._targets.mean * self._balanced
 
     def whole_model(self, trained: ModelRecord) -> ModelRecord:
         graph = trained.graph
         if self._balanced:
-            op = Scale(factor=tuple(self._factors.flat), shift=tuple(self._offsets.flat))
+            op = Scale(factor=tuple(self._factors), shift=tuple(self._offsets))
             nodes = (*graph.nodes, Node(RESTORED, op, graph.outputs, RESTORED))
             graph = replace(graph, nodes=nodes, outputs=(RESTORED,), layers=(*graph.layers, RESTORED))
         return super().whole_model(replace(trained, graph=graph))
@@ -107,13 +111,12 @@ class Restore(Job):
     def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
         """Missing pixels get no weight."""
         tickets, (x, target) = self._on_pixels(tickets), self._pair()
-        factors, offsets = self._factors.ravel(), self._offsets.ravel()
-        target = replace(target, gain=1 / factors, offset=-offsets / factors)
+        target = replace(target, gain=1 / self._factors, offset=-self._offsets / self._factors)
         return self._cut(tickets, size, self._levelled(x, tickets), target, self._weights() if self._gaps else None)
 
     def tally(self, batch: Batch, y: Array) -> Array:
-        errors = (y - batch.target[0]) * self._factors / self._shares[:, None, None]
-        squares = np.square(errors, dtype=np.float64).mean(axis=1)
+        errors = np.moveaxis(y - batch.target[0], 1, -1) * (self._factors / self._shares)
+        squares = np.square(errors, dtype=np.float64).mean(axis=-1)
         weight = np.ones_like(squares) if not batch.weight else batch.weight[0]
         assert weight is not None
         return np.array([np.sum(squares * weight), np.sum(weight)])
@@ -145,7 +148,7 @@ class Restore(Job):
         return View(range(last, last + 1), kind="weights")
 
     def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:
-        y: Value = b.add()(x, networks.unet(b, x, recipe.widths, recipe.depths, x.shape[1]))
+        y: Value = b.add()(x, self._unet(b, x, recipe, x.shape[1]))
         return y
 
     def _pair(self) -> tuple[View, View]:
@@ -209,7 +212,7 @@ class DenoiseBlind(Restore):
         return replace(crops, x=replace(crops.x, blind="hide"), weight=replace(self._weights(), blind="mark"))
 
     def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:
-        return networks.unet(b, x, recipe.widths, recipe.depths, x.shape[1])  # adding x would add the noise back
+        return self._unet(b, x, recipe, x.shape[1])  # adding x would add the noise back
 
 
 class Autoencode(Restore):

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data import objects
 from ..data.channels import with_channels
 from ..data.collection import Collection, Contents, Pixels
 from ..data.images import to_present
@@ -14,7 +15,7 @@ from ..data.levels import Levels
 from ..interchange.arrays import Array
 from .pictures import Panels, viewable
 from .restore import with_noise
-from .trained import Classifier, Restorer, Segmenter, Trained
+from .trained import Classifier, Finder, Restorer, Segmenter, Trained
 
 ROWS, CLASSIFIED_COLUMNS = 4, 6
 WINDOWS = {2: (384, 384), 3: (64, 128, 128)}  # the most of an image that a row is about
@@ -35,7 +36,7 @@ def worst(model: Trained, collection: Collection, images: Array) -> Panels:
     chosen, rows = _evenly(images, JUDGED_IMAGES), []
     for source, page in collection.images[chosen].tolist():
         for place, part in _windows(model, collection[source], page, JUDGED_PIXELS // len(chosen)):
-            row = _restored(model, part) if isinstance(model, Restorer) else _segmented(model, part)
+            row = _row(model, part)
             errors, name = np.ma.masked_invalid(row.errors), _name(collection, source, page)
             if errors.ndim == 3:
                 plane = int(errors.sum(axis=(1, 2)).argmax())
@@ -66,6 +67,12 @@ def _windows(model: Trained, contents: Contents, page: int, pixels: int) -> Iter
         yield tuple(each.start for each in boxes[index]), Contents(*part, None if labels is None else labels[box])
 
 
+def _row(model: Restorer | Segmenter, part: Contents) -> Row:
+    if isinstance(model, Restorer):
+        return _restored(model, part)
+    return _found(model, part) if isinstance(model, Finder) else _segmented(model, part)
+
+
 def _restored(model: Restorer, part: Contents) -> Row:
     """Without a clean version, what counts as the error is all that the model took away."""
     truth, sigma = part.targets or part.images, model.facts.get("sigma")
@@ -90,13 +97,38 @@ def _segmented(model: Segmenter, part: Contents) -> Row:
     given, truth, classes = _floats(part.images, model), part.labels[0], len(model.coding.codes)
     result = model.label(part.images.pages[0], part.images.nodata)
     shown, wrong = viewable(given, Levels.of(given[None])), (result != truth) & (truth < classes)
-    errors = np.repeat(0.6 * shown.mean(axis=0, keepdims=True), 3, axis=0)
-    for colour, where in ((CONFUSED, wrong), (MISSED, wrong & (result == 0)), (ADDED, wrong & (truth == 0))):
-        errors[:, where] = np.array(colour)[:, None]
+    errors = _marked(shown, {CONFUSED: wrong, MISSED: wrong & (result == 0), ADDED: wrong & (truth == 0)})
     colours = np.vstack([model.coding.colours() / 255, UNLABELLED]).T
     cells = [("input", shown), ("truth", colours[:, truth]), ("result", colours[:, result])]
     legend = f"blue: taken for {model.coding.names[0]}\nred: should be {model.coding.names[0]}"
     return Row(np.where(truth < classes, wrong, np.nan), [*cells, (legend + ", yellow: other" * (classes > 2), errors)])
+
+
+def _found(model: Finder, part: Contents) -> Row:
+    """An object is wrong if it has no partner at an IoU of a half."""
+    assert part.labels is not None
+    given, void = _floats(part.images, model), part.labels[0] == objects.UNLABELLED
+    sides = objects.from_classes(part.labels[0]), model.objects(part.images.pages[0], part.images.nodata)
+    overlaps = objects.best_overlaps(sides[0], sides[1] * ~void)
+    missed, added = ((best < 0.5)[numbers] & ~void for best, numbers in zip(overlaps, sides, strict=True))
+    colours = np.random.default_rng(0).uniform(0.25, 1, (3, 1 + max(each.max() for each in sides)))
+    colours[:, 0], shown = 0, viewable(given, Levels.of(given[None]))
+    counts = [np.count_nonzero(best < 0.5) for best in overlaps]
+    errors = _marked(shown, {MISSED: missed, ADDED: added, CONFUSED: missed & added})
+    cells = [
+        ("input", shown),
+        (f"truth: {sides[0].max()}", _marked(colours[:, sides[0]], {UNLABELLED: void}, dimmed=False)),
+        (f"result: {sides[1].max()}", colours[:, sides[1]]),
+        (f"blue: {counts[0]} missed, red: {counts[1]} false\nyellow: both", errors),
+    ]
+    return Row(np.where(void, np.nan, missed | added), cells)
+
+
+def _marked(picture: Array, marks: Mapping[tuple[float, ...], Array], dimmed: bool = True) -> Array:
+    picture = np.repeat(0.6 * picture.mean(axis=0, keepdims=True), 3, axis=0) if dimmed else picture
+    for colour, where in marks.items():
+        picture[:, where] = np.array(colour)[:, None]
+    return picture
 
 
 def _classified(model: Classifier, collection: Collection, images: Array) -> Panels:

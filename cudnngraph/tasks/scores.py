@@ -1,4 +1,4 @@
-"""PSNR, SSIM and IoU."""
+"""PSNR, SSIM, IoU, Dice and the accuracy of objects."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..data.objects import best_overlaps
 from ..interchange.arrays import Array
 
 BAND_PIXELS = 2**20  # large images are scored in bands, since float64 copies of them would not fit
 SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
+THRESHOLDS = np.arange(50, 95, 5) / 100  # of IoU
 
 
 def psnr_of(mean_square: float, full_range: float) -> float:
@@ -67,6 +69,31 @@ def iou(counts: Array) -> Array:
 def mean_iou(counts: Array) -> float:
     """NaN where the truth has only one class, since a model that finds nothing would be perfect."""
     return float(np.nanmean(iou(counts))) if np.count_nonzero(counts.sum(axis=1)) > 1 else math.nan
+
+
+def dice(counts: Array) -> Array:
+    """Likewise of each class."""
+    return np.asarray(2 * iou(counts) / (1 + iou(counts)))
+
+
+def matches(truth: Array, found: Array) -> Array:
+    """How many objects there are, how many were found, and how many pairs reach each of the `THRESHOLDS`.
+
+    `truth` is -1 where it is not labelled. Those pixels count for nothing, nor does an object that lies mostly there.
+    """
+    if (void := truth < 0).any():
+        areas = np.bincount(found.ravel())
+        found = found * (~void & (2 * np.bincount(found[void], minlength=len(areas)) <= areas)[found])
+    sides = best_overlaps(truth.clip(0), found)
+    # Above a half, an object can have only one partner. At exactly a half it may have two, which count once.
+    pairs = np.min([np.sum(best[:, None] >= THRESHOLDS, axis=0) for best in sides], axis=0)
+    return np.array([*(np.isfinite(best).sum() for best in sides), *pairs])
+
+
+def object_accuracy(counts: Array) -> list[float]:
+    """TP / (TP + FP + FN) at each threshold, from a sum of `matches`."""
+    true, found, *pairs = counts.tolist()
+    return [each / (true + found - each) if true + found else math.nan for each in pairs]
 
 
 def _bands(image: Array, overlap: int = 0) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """A class for every pixel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,12 +15,12 @@ from ..data.crops import Crops, View, Window
 from ..data.images import to_present
 from ..data.masks import MaskCoding
 from ..data.sampling import Sampler, Tickets
-from ..graph.losses import CrossEntropy
+from ..graph.losses import CrossEntropy, Dice
 from ..graph.ops.levelling import sample_runs
 from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
-from . import networks, scores, sources
+from . import scores, sources
 from .job import Job, Recipe
 from .mask_notices import warn_of_other_meanings
 from .options import Options
@@ -28,6 +28,7 @@ from .reading import Reader
 
 COUNTED_CROPS = 256  # for the classes' shares
 RARITY_POWER = 0.3  # a class weighs its share to minus this power, since IoU counts a rare class as much as any
+AIMED_SHARE = 0.4  # of the crops of volumes
 JITTER = 0.25  # of contrast, and of brightness in standard deviations
 # These shares of the crops are levelled by themselves, as a small or an empty image is.
 OWN_LEVELS_SHARE, EMPTY_OWN_LEVELS_SHARE = 0.1, 0.75
@@ -51,26 +52,24 @@ class Segment(Job):
     metric = "iou"
     validation_samples = 32
     usual_levels = "image"
+    anatomical = True  # in a NIfTI volume, the classes are parts of a body
     recipes = (
         Recipe(0, 0, (16, 16, 32, 64), (0, 1, 1, 1), rate=4e-3, batch=2, side=96),
         Recipe(2, 10_000, (16, 32, 64, 96), (0, 1, 1, 1), rate=2e-3, batch=4, side=96),
+    )
+    volume_recipes = (
+        Recipe(0, 0, (8, 16, 32, 64), (0, 1, 1, 1), rate=4e-3, batch=2, side=32),
+        Recipe(3, 5_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=2e-3, batch=2, side=32),
     )
 
     def __init__(self, parts: Sequence[sources.Part], options: Options, show: bool) -> None:
         reader = options.reader()
         pairs = reader.in_parts(sources.joined(*(sources.paired(*part[:2]) for part in parts)))
-        if "masks" in options.earlier_facts:
-            self._coding = MaskCoding.from_json(options.earlier_facts["masks"])
-        else:
-            self._coding = MaskCoding.of(map(reader.mask, pairs), options.ignore)
+        self._coding, read = self._reading(reader, pairs, options)
         self._classes = len(self._coding.names)  # which is also the label of an ignored pixel
-        read = partial(read_masked, reader, self._coding, with_gaps=not options.of_first_release)
         super().__init__(Collection(pairs, read, show), options)
         self._sparse = any(self._classes in page for each in self.collection.surveys for page in each.classes)
-        if not options.earlier:
-            some = self.collection.images[:: -(-len(self.collection.images) // NOTICED_MASKS)]
-            pages = [self._mask(*image) for image in some]
-            warn_of_other_meanings(self._coding, [np.where(mask < self._classes, mask, 0) for mask in pages])
+        self._examine_masks()
 
     def facts(self) -> dict[str, Any]:
         files = 1 + len(self.collection.sources[0].more_channels)
@@ -83,11 +82,14 @@ class Segment(Job):
 
     def network(self, b: Builder, dims: Dims, recipe: Recipe) -> Network:
         x = b.input(dims, name="image")
-        y = networks.unet(b, self._standardised(b, x), recipe.widths, recipe.depths, self._classes)
+        y = self._unet(b, self._standardised(b, x), recipe, self._classes)
+        ignore = self._classes if self._sparse else None
+        if self.anatomical and self.options.volumes:
+            return Network(x, y, loss=CrossEntropy(ignore=ignore) + Dice(background=False, ignore=ignore))
         sampler, _ = self.samplers(dims[2:], b.seed)
         counts = self._counts(sampler.spread(COUNTED_CROPS), dims[2:])
         weights = np.maximum(counts / counts.sum(), 1e-3) ** -RARITY_POWER
-        return Network(x, y, loss=CrossEntropy(tuple(weights.tolist()), self._classes if self._sparse else None))
+        return Network(x, y, loss=CrossEntropy(tuple(weights.tolist()), ignore))
 
     def planes(self, image: int, window: Window) -> Array:
         labels = self._mask(*self.collection.images[image])[window]
@@ -107,7 +109,7 @@ class Segment(Job):
 
     def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         """With a crop for each class that the images hold and the others miss."""
-        self._warn_of_unvalidated(self._coding.names, [self._held[image] for image in sampler.images])
+        self._warn_of_unvalidated(self._names, [self._held[image] for image in sampler.images])
         parts = [tickets := super().validation_tickets(sampler, size)]
         lacking = set(np.flatnonzero(self._counts(tickets, size) == 0).tolist())
         for image in sampler.images:
@@ -125,6 +127,33 @@ class Segment(Job):
         return {self.metric: scores.mean_iou(tally)} | {f"{self.metric}_{name}": share for name, share in each}
 
     @cached_property
+    def _turns(self) -> list[str]:
+        """A body has a top and a front, so only its left and right change places."""
+        if not (self.anatomical and self.options.volumes and self._orientation):
+            return super()._turns
+        return [axis for axis, way in zip("XYZ", self._orientation, strict=True) if way in "LR"]
+
+    @property
+    def _names(self) -> list[str]:
+        return self._coding.names
+
+    def _reading(
+        self, reader: Reader, pairs: Sequence[Source], options: Options
+    ) -> tuple[MaskCoding, Callable[[Source], Contents]]:
+        """The classes, and what reads a pair with those as its labels."""
+        if "masks" in options.earlier_facts:
+            coding = MaskCoding.from_json(options.earlier_facts["masks"])
+        else:
+            coding = MaskCoding.of(map(reader.mask, pairs), options.ignore)
+        return coding, partial(read_masked, reader, coding, with_gaps=not options.of_first_release)
+
+    def _examine_masks(self) -> None:
+        if not self.options.earlier:
+            some = self.collection.images[:: -(-len(self.collection.images) // NOTICED_MASKS)]
+            pages = (self._mask(*image) for image in some)
+            warn_of_other_meanings(self._coding, (np.where(mask < self._classes, mask, 0) for mask in pages))
+
+    @cached_property
     def _held(self) -> list[Array]:
         """The classes in each image."""
         return [page[page < self._classes] for survey in self.collection.surveys for page in survey.classes]
@@ -138,6 +167,13 @@ class Segment(Job):
         return View(range(self.channels.number, self.channels.number + 1), kind="labels")
 
     def _on_labels(self, tickets: Tickets) -> Tickets:
+        """In a volume, a class may be far too rare for random crops. So some hold one of their volume's, by lot."""
+        if self.options.volumes:
+            chances, held = tickets.uniform("class", 2), [self._held[image] for image in tickets.images]
+            labels = np.array(
+                [each[-1 - int(lot * (len(each) - 1))] for each, lot in zip(held, chances[:, 0], strict=True)]
+            )
+            tickets = self._aimed(tickets, labels, (chances[:, 1] < AIMED_SHARE) & (tickets.around[:, 0] < 0))
         return self._aimed(tickets, where=tickets.around[:, 0] < 0) if self._sparse else tickets
 
     def _some_alone(self, crops: Crops) -> View:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from ..data.image_files import TIFF, stored_format
 from ..data.images import from_float, parse_dtype, to_float, to_present
 from ..data.levels import Levels, Units
 from ..data.masks import MaskCoding
+from ..data.objects import decided, from_classes
 from ..formats.model import ModelRecord
 from ..graph.ends import without_levelling
 from ..graph.losses import CrossEntropy, Target
@@ -32,9 +33,10 @@ from ..runtime.handle import Handle
 from ..runtime.lifecycle import plans_of
 from ..training import tiled
 from .classify import resized
-from .networks import LEAST_SIDE
-from .options import channels_of, parse_axes
-from .reading import PLANES, Image, Reader, note_converted
+from .job import TURNS, unlike_voxels
+from .networks import LEAST_DEPTH, LEAST_SIDE
+from .options import channels_of, is_volumetric, parse_axes, parse_orientation
+from .reading import Image, Reader, note_converted
 from .turning import Pieces, mean_over_turns
 
 MEASURED_PAGES = 3  # of a stack, for its units and its range
@@ -49,13 +51,16 @@ class Trained:
         self.facts, self.channels = model.task or {}, channels_of(model)
         self.range = checks.optional(checks.positive)("its range", self.facts.get("range"))
         self.axes = checks.optional(parse_axes)("its axes", self.facts.get("axes"))
-        self._orientation = checks.optional(_parse_orientation)("its orientation", self.facts.get("orientation"))
+        self._orientation = checks.optional(parse_orientation)("its orientation", self.facts.get("orientation"))
         self.units = checks.optional(checks.several(_parse_units))("its units", self.facts.get("units"))
         self._graph, self._levelling = without_levelling(model.graph)
         self._network = saved.for_inference(dataclasses.replace(model, graph=self._graph), device)
         self._layout_for = functools.lru_cache(16)(self._choose_layout)
         self._width = self._graph.slots(model.input_dims)[self._graph.outputs[0]].dims[1]
         self.size, self._augment = model.input_dims[0][2:], False
+        self._turns = checks.several(checks.text)("its turns", self.facts.get("turns", list(TURNS)))
+        self.volumes = is_volumetric(model)
+        self._voxel = checks.optional(checks.several(checks.positive))("its voxel", self.facts.get("voxel"))
 
     def augment(self) -> None:
         """From now on, give the mean over the flips and turns that training used."""
@@ -64,7 +69,7 @@ class Trained:
             warnings.warn("this model learned from no flips or turns, so --augment changes nothing.", stacklevel=1)
 
     def reader(self, axes: str | None) -> Reader:
-        return Reader(axes, self.axes, bool(self.facts.get("upright")), self._orientation or "")
+        return Reader(axes, self.axes, bool(self.facts.get("upright")), self._orientation or "", self.volumes)
 
     def gain_for(self, image: Image) -> float:
         """The factor that brings an image of another type to the model's units. It is checked on the way."""
@@ -75,11 +80,14 @@ class Trained:
             peak = max(Levels.of(each.pages, each.nodata).peak for each in (pixels, *some))
             gain = self.units[0].gain_for(Units(pixels.one, peak))
         note_converted([image.raster.path] * (gain != 1))
-        self.check(image.raster.path, pixels.times(gain))
+        self.check(image.raster.path, pixels.times(gain), image.voxel)
         return gain
 
-    def check(self, path: Path, pixels: Pixels) -> None:
+    def check(self, path: Path, pixels: Pixels, voxel: Sequence[float] | None) -> None:
         """Refuse what the network cannot take, and warn of what it will do badly."""
+        if voxel and self._voxel and len(self._voxel) == len(voxel) and unlike_voxels(voxel, self._voxel):
+            ours, theirs = (" x ".join(f"{size:.3g}" for size in each) for each in (self._voxel, voxel))
+            warnings.warn(f"{path} has voxels of {theirs}, and the model learned {ours}. {POOR}", stacklevel=1)
         given = pixels.channels
         if not self._takes_each_channel:
             with blaming(str(path)):
@@ -128,7 +136,7 @@ class Trained:
 
         if not self._augment:
             return run(page)
-        return iter([(..., mean_over_turns(run, page, self._width, swap=not self.facts.get("unswapped")))])
+        return iter([(..., mean_over_turns(run, page, self._width, self._turns))])
 
     def _tiles(self, page: Array, prepare: Callable[[Array], Array]) -> Pieces:
         size = page.shape[1:]
@@ -149,7 +157,7 @@ class Trained:
 
     def _choose_layout(self, size: Dims) -> tuple[Dims, int | None]:
         """The size that a page is padded to, and the tile. The network of a run may take only multiples of a stride."""
-        least = np.maximum(size, np.minimum(self.size, LEAST_SIDE) if self.facts else 1).tolist()
+        least = np.maximum(size, (LEAST_DEPTH if self.volumes else LEAST_SIDE) if self.facts else 1).tolist()
         for stride in STRIDES if self.facts.get("adopted") else ():
             with suppress(ShapeError):
                 padded = tuple(-(-side // stride) * stride for side in least)
@@ -208,8 +216,8 @@ class Segmenter(Trained):
         """(*space) of class indices. The number of classes stands for a pixel missing in every channel."""
         classes = len(self.coding.codes)
         labels = np.empty(page.shape[1:], np.min_scalar_type(classes))
-        for place, piece in self._pieces(page, nodata, self._shares if self._augment else np.asarray):
-            labels[place] = np.where(_missing(page[place], nodata), classes, piece.argmax(0))
+        for place, piece in self._pieces(page, nodata, self._shares):
+            labels[place] = np.where(_missing(page[place], nodata), classes, self._decided(piece))
         return labels
 
     def probabilities(self, page: Array, nodata: float | None) -> Array:
@@ -218,6 +226,22 @@ class Segmenter(Trained):
         for place, piece in self._pieces(page, nodata, self._shares):
             shares[place] = np.where(_missing(page[place], nodata), np.nan, piece)
         return shares
+
+    def _decided(self, shares: Array) -> Array:
+        return np.asarray(shares.argmax(axis=0))
+
+
+class Finder(Segmenter):
+    def __init__(self, model: ModelRecord, device: Handle | str) -> None:
+        super().__init__(model, device)
+        self._least = checks.integer("its least object", self.facts.get("least_object"))
+
+    def objects(self, page: Array, nodata: float | None) -> Array:
+        """(*space) of numbers. They are given once all the tiles are done, so no object is cut."""
+        return from_classes(self.label(page, nodata), self._least)
+
+    def _decided(self, shares: Array) -> Array:
+        return decided(shares)
 
 
 class Classifier(Trained):
@@ -244,16 +268,16 @@ def as_trained(model: ModelRecord, device: Handle | str, path: Path) -> Restorer
     graph, x, loss = model.graph, model.input_dims[0], model.losses[0]
     y = graph.slots(model.input_dims)[graph.outputs[0]].dims
     if model.task:
-        classifies = model.task.get("name") in ("segment", "classify")
+        classifies = model.task.get("name") in ("segment", "instances", "classify")
     else:
         by_labels = loss is not None and loss.target_for(y[1]) is Target.LABELS
         classifies = by_labels or isinstance(loss, CrossEntropy) or (loss is None and y != x and y[1] > 1)
     with blaming(str(path)):
-        if len(graph.inputs) == len(graph.outputs) == 1 and len(x) == 4:
-            if classifies and set(y[2:]) <= {1}:
+        if len(graph.inputs) == len(graph.outputs) == 1 and len(x) in (4, 5):
+            if classifies and len(x) == 4 and set(y[2:]) <= {1}:
                 return Classifier(model, device)
             if classifies and y[2:] == x[2:]:
-                return Segmenter(model, device)
+                return (Finder if (model.task or {}).get("name") == "instances" else Segmenter)(model, device)
             if y == x:
                 return Restorer(model, device)
         raise UnsupportedError(
@@ -265,12 +289,6 @@ def as_trained(model: ModelRecord, device: Handle | str, path: Path) -> Restorer
 
 def _missing(part: Array, nodata: float | None) -> Array:
     return np.asarray(np.isnan(to_present(part, nodata)).all(axis=0))
-
-
-def _parse_orientation(name: str, value: Any) -> str:
-    if len(checks.text(name, value)) != 3 or {PLANES.get(way) for way in value} != set(PLANES.values()):
-        raise FormatError(f'{name} must be like "RAS", not {value!r}.')
-    return str(value)
 
 
 def _parse_units(name: str, value: Any) -> Units:

@@ -36,3 +36,15 @@ def pillow(seed, mode, size=(32, 32)):
 def stripes(seed, upright, size=(12, 12)):
     lines = np.indices(size)[int(upright)] // 2 % 2
     return (0.2 + 0.6 * lines + np.random.default_rng(seed).normal(0, 0.05, size)).clip(0, 1)
+
+
+def cells(seed, size=(32, 32)):
+    """Numbered discs or balls, of which some touch."""
+    random, places = np.random.default_rng(seed), np.indices(size)
+    grid = np.reshape(np.meshgrid(*(np.arange(5, side - 2, 11) for side in size)), (len(size), -1)).T
+    distances = [np.linalg.norm(places.T - centre, axis=-1).T for centre in grid + random.uniform(-1, 1, grid.shape)]
+    return np.where(np.min(distances, axis=0) < 5.2, 1 + np.argmin(distances, axis=0), 0).astype(np.uint8)
+
+
+def lit(labels, seed, sigma=0.02):
+    return (0.2 + 0.6 * (labels > 0) + np.random.default_rng(seed).normal(0, sigma, labels.shape)).clip(0, 1)

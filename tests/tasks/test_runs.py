@@ -45,13 +45,23 @@ def signal_at_step(monkeypatch, step, number):
 
 @pytest.mark.parametrize(
     ("task", "number"),
-    [("denoise", signal.SIGINT), ("blind", signal.SIGTERM), ("segment", signal.SIGINT), ("classify", signal.SIGINT)],
+    [
+        ("denoise", signal.SIGINT),
+        ("blind", signal.SIGTERM),
+        ("segment", signal.SIGINT),
+        ("classify", signal.SIGINT),
+        ("instances", signal.SIGINT),
+        ("volumes", signal.SIGINT),
+    ],
 )
 def test_a_stopped_run_resumes_to_the_same_file(quick, succeed, images, tmp_path, monkeypatch, task, number):
     for upright in (0, 1):
         folder_of(tmp_path / f"classes/{upright}", (stripes(seed, upright) for seed in range(5)))
     masks = folder_of(tmp_path / "masks", (discs(seed).astype(np.uint8) for seed in range(6)))
+    cg.write_image(tmp_path / "stack.tif", np.array([[discs(seed)] for seed in range(9)]))
     line = {
+        "instances": ["instances", images, "--targets", masks],
+        "volumes": ["segment", tmp_path / "stack.tif", "--targets", tmp_path / "stack.tif", "--3d"],
         "denoise": ["denoise", images],
         "blind": ["denoise", images, "--self-supervised"],
         "segment": ["segment", images, "--targets", masks],
