@@ -99,12 +99,13 @@ class Blocking:
         fitting = RUN_BYTES // self._bytes(self.parts[0] * x_layers + self.strip * y_layers)
         most = MOST_RUN if self.products > 1 else MOST_PLAIN_RUN
         rows = min(max(fitting, most * 3 // 4 if self._is_wide else LEAST_RUN), most)
-        return runs_of(self.tiling, count_items(rows, self.scheme.rows), self._sharers)
+        input_cost = 3 * TRANSFORM_COST * x_layers / (self.terms * self.parts[1])  # with its fetching
+        return runs_of(self.tiling, count_items(rows, self.scheme.rows), self._sharers, input_cost)
 
     @property
     def shares(self) -> int:
         """Of a weight gradient: how many sums the runs are divided among."""
-        return min(self._sharers, self.runs.count)
+        return min(self._sharers, self.runs.number)
 
     @cached_property
     def cost(self) -> float:
@@ -113,9 +114,9 @@ class Blocking:
         x_parts, y_parts = map(count_items, self.widths, self.parts)
         weights = self.problem.channels[0] * self.terms * y
         x_layers, y_layers = self.tiling.layers
-        squares = runs.count * (runs.span * x_layers * x * y_parts + runs.length * y_layers * y * x_parts)
-        filters = weights * (self.shares if self.for_weights else 1 if self.stores_weights else runs.count)
-        products = runs.count * weights * (runs.length * self.scheme.rows + FETCH_COST * self._is_wide)
+        squares = runs.number * (runs.span * x_layers * x * y_parts + runs.length * y_layers * y * x_parts)
+        filters = weights * (self.shares if self.for_weights else 1 if self.stores_weights else runs.number)
+        products = runs.number * weights * (runs.length * self.scheme.rows + FETCH_COST * self._is_wide)
         return self.products * (products + TRANSFORM_COST * (squares * self.scheme.rows + filters))
 
     # Memory, in elements
@@ -142,7 +143,7 @@ class Blocking:
     @property
     def keeps_sums(self) -> bool:
         """From run to run of a weight gradient."""
-        return self.for_weights and self.runs.count > self.shares
+        return self.for_weights and self.runs.number > self.shares
 
     @cached_property
     def scratch(self) -> tuple[int, ...]:

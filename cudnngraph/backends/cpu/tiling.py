@@ -18,7 +18,9 @@ from ...interchange.arrays import Array
 from .machine import count_items, indices, kept_while_used
 from .taps import SparseSum, pixel_strides
 
-PANEL_ROWS = 12  # every register tile's rows divide this
+PANEL_ROWS = 12  # a matrix product is quickest in multiples of these
+RUN_COST = 4  # of fetching the weights, in rows of a matrix product
+STRETCH_COST = 0.4  # of starting to read somewhere else, in the reading of tiles
 
 
 class Scheme(NamedTuple):
@@ -30,7 +32,8 @@ class Scheme(NamedTuple):
 
     @property
     def points(self) -> int:
-        return (self.outputs + self.taps - 1) ** (1 + self.square)
+        side = self.outputs + self.taps - 1
+        return side * side if self.square else side
 
     @property
     def rows(self) -> int:
@@ -58,7 +61,7 @@ class Axis(NamedTuple):
     x: Side
     y: Side
     gap: int  # the dilation, which interleaves that many rows of tiles
-    count: int  # of tiles
+    tiles: int
     terms: tuple[Dims, ...]  # (y layer, x layer, tiles further on), in order
     places: tuple[Dims, ...]  # for each of the kernel's taps: its term, and which of the scheme's taps it is
 
@@ -100,11 +103,17 @@ class Tiling:
     @cached_property
     def counts(self) -> Dims:
         """Of tiles, along the batch and each axis."""
-        return self.batch, *(axis.count for axis in self.axes)
+        return self.batch, *(axis.tiles for axis in self.axes)
 
     @cached_property
     def reach(self) -> Dims:
         return 0, *(axis.reach for axis in self.axes)
+
+    @cached_property
+    def grid(self) -> Dims:
+        """The counts, with all those after the last axis that terms reach along taken as one."""
+        kept = max((axis + 1 for axis, reach in enumerate(self.reach) if reach), default=0)
+        return *self.counts[:kept], math.prod(self.counts[kept:])
 
     @cached_property
     def layers(self) -> tuple[int, int]:
@@ -124,8 +133,8 @@ class Tiling:
         for axis, step in zip(self.axes, steps, strict=True):
             scales = len(axis.y.layers), len(axis.x.layers), 1
             terms = (terms[:, None] * scales + np.multiply(axis.terms, (1, 1, step))).reshape(-1, 3)
-            scales = len(axis.terms), axis.x.pixels - axis.y.pixels + 1
-            places = (places[:, None] * scales + axis.places).reshape(-1, 2)
+            own_taps = axis.x.pixels - axis.y.pixels + 1
+            places = (places[:, None] * (len(axis.terms), own_taps) + axis.places).reshape(-1, 2)
         taps = np.full((len(terms), self.scheme.taps ** (1 + self.scheme.square)), -1)
         taps[*places.T] = np.arange(len(places))
         order = np.argsort(terms[:, 0], kind="stable")
@@ -145,58 +154,54 @@ def tiling_of(problem: SparseSum, scheme: Scheme) -> Tiling:
     taps = problem.taps[problem.links[0].tap].reshape(*window.kernel, 2, 3)
     lines = taps[:, 0, 0, :, 0], taps[0, :, 0, :, 1], taps[0, 0, :, :, 2]
     schemes = (1, 1), scheme[:2] if scheme.square else (1, 1), scheme[:2]
-    each = zip(
-        zip(*sizes, strict=True), zip(*problem.strides, strict=True), window.dilation, lines, schemes, strict=True
-    )
-    return Tiling(scheme, batch, tuple(_axis(*rest, *own) for *rest, own in each))
+    pairs = zip(zip(*sizes, strict=True), zip(*problem.strides, strict=True), strict=True)
+    axes = (_axis(*pair, window.dilation[axis], lines[axis], *schemes[axis]) for axis, pair in enumerate(pairs))
+    return Tiling(scheme, batch, tuple(axes))
 
 
 class Runs(NamedTuple):
-    """The tiles in equal boxes. A box also holds the inputs of the tiles that its terms reach."""
+    """The tiles in equal boxes of the grid. A box also holds the inputs of the tiles that its terms reach."""
 
-    box: Dims | None  # tiles along the batch and each axis; None where they are simply taken in turn
-    count: int
+    box: Dims
+    number: int
     span: int  # tiles in each
     length: int  # up to the last that has outputs
-    steps: Dims  # from tile to tile along each axis
+    steps: Dims  # from tile to tile along each spatial axis that terms reach along
+
+
+def _sides(count: int, most: int) -> Array:
+    """Those of a box that are worth trying: each the least that cuts `count` into so many parts."""
+    return np.unique(-(-count // -(-count // np.arange(1, min(count, most) + 1))))
 
 
 @lru_cache(256)
-def runs_of(tiling: Tiling, most: int, sharers: int) -> Runs:
-    """Of about `most` tiles at most, and so that they can be shared evenly."""
-    total = math.prod(tiling.counts)
-    if not any(tiling.reach):
-        length = count_items(total, count_items(total, most * sharers) * sharers)
-        unit = PANEL_ROWS // math.gcd(PANEL_ROWS, tiling.scheme.rows) if total > 4 * most * sharers else 1
-        length = count_items(length, unit) * unit
-        return Runs(None, count_items(total, length), length, length, (0, 0, 0))
-
-    choices = [np.unique(-(-count // np.arange(count_items(count, most), count + 1))) for count in tiling.counts]
-    boxes = np.stack(np.meshgrid(*choices), -1).reshape(-1, 4)
-    sides = boxes + tiling.reach
+def runs_of(tiling: Tiling, most: int, sharers: int, input_cost: float) -> Runs:
+    """Of about `most` tiles at most, and so that they can be shared evenly. Costs are in a tile's products."""
+    grid, reach = np.array(tiling.grid), (*tiling.reach[: len(tiling.grid) - 1], 0)
+    choices = [_sides(count, most) for count in tiling.grid]
+    boxes = np.stack(np.meshgrid(*choices), -1).reshape(-1, len(grid))
+    sides = boxes + reach
     steps = np.cumprod(sides[:, ::-1], axis=1)[:, ::-1] // sides
     spans, lengths = sides.prod(axis=1), ((boxes - 1) * steps).sum(axis=1) + 1
-    counts = (-(-np.array(tiling.counts) // boxes)).prod(axis=1)
-    # In tiles' products: besides those, a run transforms its inputs, starts each row of them, and reads the weights.
-    each = lengths + 0.2 * (spans + spans // sides[:, -1]) + 4 / tiling.scheme.rows
-    best = (-(-counts // sharers) * each * np.maximum(1, spans / most)).argmin()
-    box, own_steps = tuple(boxes[best].tolist()), tuple(steps[best, 1:].tolist())
-    return Runs(box, int(counts[best]), int(spans[best]), int(lengths[best]), own_steps)
+    numbers, rows = (-(-grid // boxes)).prod(axis=1), tiling.scheme.rows
+    stretches = spans // sides[:, -1 - (grid[-1] == 1 and len(grid) > 1)]  # of neighbours in memory
+    each = (
+        lengths + input_cost * (spans + STRETCH_COST * stretches) + (RUN_COST + -lengths * rows % PANEL_ROWS / 8) / rows
+    )
+    best = (-(-numbers // sharers) * each * np.maximum(1, spans / most)).argmin()
+    own_steps = (*steps[best, 1:].tolist(), 0, 0, 0)[:3]
+    return Runs(tuple(boxes[best].tolist()), int(numbers[best]), int(spans[best]), int(lengths[best]), own_steps)
 
 
 @kept_while_used
 def tiles_of(tiling: Tiling, runs: Runs, block: int) -> Array:
     """(runs, layers, span) of the C++ struct Tile."""
-    if runs.box:
-        within = np.indices(np.add(runs.box, tiling.reach)).reshape(4, 1, 1, -1)
-        box = np.reshape(runs.box, (4, 1, 1, 1))
-        places = np.indices(-(-np.array(tiling.counts) // runs.box)).reshape(4, -1, 1, 1) * box + within
-        has_outputs = (within < box).all(axis=0)
-    else:
-        numbers, counts = np.arange(runs.count * runs.span).reshape(-1, 1, runs.span), tiling.counts[1:]
-        places, has_outputs = np.array(np.unravel_index(numbers, (numbers.size, *counts))), True
+    rank, box = len(runs.box), np.reshape(runs.box, (-1, 1, 1, 1))
+    within = np.indices(np.add(runs.box, (*tiling.reach[: rank - 1], 0))).reshape(rank, 1, 1, -1)
+    *places, rest = np.indices(tuple(map(count_items, tiling.grid, runs.box))).reshape(rank, -1, 1, 1) * box + within
+    places += np.unravel_index(rest, (rest.max() + 1, *tiling.counts[rank:]))[: 5 - rank]
 
-    tiles = np.zeros((runs.count, max(tiling.layers), runs.span, 2, 2), np.int64)
+    tiles = np.zeros((runs.number, max(tiling.layers), runs.span, 2, 2), np.int64)
     for which, sides in enumerate(zip(*((axis.x, axis.y) for axis in tiling.axes), strict=True)):
         steps = pixel_strides(tuple(side.size for side in sides)) * block
         layers = np.indices([len(side.layers) for side in sides]).reshape(3, -1, 1)
@@ -211,5 +216,5 @@ def tiles_of(tiling: Tiling, runs: Runs, block: int) -> Array:
             corners = corners + firsts[layer, place] * steps[index + 1]
             inside = inside * (((pixels >= 0) & (pixels < side.size)) @ bits)[layer, place]
         tiles[:, : corners.shape[1], :, which] = np.stack([corners, inside.view(np.int64)], axis=-1)
-    tiles[..., 1, 1] *= has_outputs
+    tiles[..., 1, 1] *= (within < box).all(axis=0)
     return indices(tiles.reshape(-1, 4))

@@ -130,7 +130,11 @@ def _on_tiles(step: ConvPass, task: Task, blocking: Blocking, *launches: Launch)
     problem, machine, runs = blocking.problem, blocking.machine, blocking.runs
     scheme, grids = SCHEMES.index(blocking.scheme), _grids(blocking)
     tiles = tiles_of(blocking.tiling, runs, machine.block)
-    tables = *_terms(blocking), tiles, indices([runs.count * runs.length if runs.box else blocking.tiles])
+    tables = (
+        *_terms(blocking),
+        tiles,
+        indices([runs.number * runs.length if any(blocking.tiling.reach) else blocking.tiles]),
+    )
     terms, places, listed, found = (address(task, each) for each in tables)
     if mask := direct.output_mask(step):
         found, chunk = task.workspace.address + blocking.list_start, machine.chunk(blocking.tiles, least=64)
@@ -175,7 +179,7 @@ def _gather(step: ConvForward | ConvData, task: Task, index: int, blocking: Bloc
         task,
         blocking,
         launch("WinogradFilters", pieces, **arguments),
-        launch("WinogradGather", runs.count * blocking.part_count, **arguments),
+        launch("WinogradGather", runs.number * blocking.part_count, **arguments),
     )
 
 

@@ -1,4 +1,4 @@
-// Fetching what a later phase will touch, a little at a time, while arithmetic keeps the core busy.
+// Listing the lines that a later phase will touch, for the matrix products to fetch while they keep the core busy.
 #pragma once
 
 #include "panels.h"
@@ -9,64 +9,74 @@ namespace {
 
 class Lookahead {
  public:
-  static constexpr Index kLine = 64 / sizeof(Real);
-
-  // Squares of tiles in some blocks of a slot, which may be null.
+  // Squares of tiles, in the first blocks of a slot.
   void add_squares(const Real* slot, const Grid& grid, Index channels, const Tile* tiles, Square Tile::* which,
                    Index count, Sides sides) {
-    const Index step = larger(kLine, grid.column_step), lines = (sides.columns * grid.column_step + step - 1) / step;
-    add({slot, (channels + kBlock - 1) / kBlock, grid.plane, tiles, which, count, sides.rows, grid.row_step, lines,
-         step});
+    Wish* wish = add(slot, (channels + kBlock - 1) / kBlock, grid.plane, tiles, which, count);
+    for (Index i = 0; wish && i < sides.rows; ++i) {
+      for (Index at = 0; at < sides.columns * grid.column_step; at += larger(kLine, grid.column_step)) {
+        add_line(*wish, i * grid.row_step + at);
+      }
+    }
   }
 
+  // Rows of a dense array; of long ones only the start, from which the hardware takes over.
   void add_rows(const Real* start, Index rows, Index row_step, Index length) {
     static constexpr Tile kOrigin = {};
-    add({start, rows, row_step, &kOrigin, &Tile::x, 1, 1, 0,
-         smaller<Index>((length + 2 * kLine - 2) / kLine, Sides::kMostArea), kLine});
+    Wish* wish = add(start, rows, row_step, &kOrigin, &Tile::x, 1);
+    for (Index at = 0; wish && at < smaller(length + kLine - 1, kMostLines * kLine); at += kLine) add_line(*wish, at);
   }
 
   // All that was added is then handed out in this many calls of `errands`.
-  void spread_over(Index calls) { per_call_ = smaller(left_ / larger<Index>(calls, 1) + 1, kMostAtOnce); }
+  void spread_over(Index calls) { per_call_ = smaller(total_ / larger<Index>(calls, 1) + 1, kMostAtOnce); }
 
   // For a product of that many steps. What it has no time for is fetched here.
   Errands errands(Index steps, Index ahead) {
-    const Real** end = lines_;
-    for (credit_ += per_call_; credit_ > 0 && next_ < count_;) {
+    typedef Index Several __attribute__((vector_size(kVectorBytes), aligned(sizeof(Index)), may_alias));
+    Index count = 0;
+    for (const Index wanted = credit_ + per_call_; count < wanted && next_ < count_;) {
       const Wish& wish = wishes_[next_];
-      const Real* row = wish.start + block_ * wish.plane + (wish.tiles[tile_].*wish.which).corner;
-      for (Index i = 0; i < wish.rows; ++i, row += wish.row_step) {
-        for (Index j = 0; j < wish.lines; ++j) *end++ = row + j * wish.line_step;
+      const Index corner = Index(wish.start + block_ * wish.plane + (wish.tiles[tile_].*wish.which).corner);
+      for (Index i = 0, lines = wish.line_count; i < lines; i += kVectorBytes / sizeof(Index)) {
+        *reinterpret_cast<Several*>(lines_ + count + i) = *reinterpret_cast<const Several*>(wish.bytes + i) + corner;
       }
-      credit_ -= wish.rows * wish.lines;
+      count += wish.line_count;
       if (++tile_ < wish.tile_count) continue;
       tile_ = 0;
       if (++block_ == wish.blocks) block_ = 0, ++next_;
     }
-    const Real* const* first = lines_;
-    while (end - first > steps) __builtin_prefetch(*first++, 0, 2);
-    return {first, end, ahead};
+    credit_ += per_call_ - count;
+    for (; count > steps; --count) __builtin_prefetch(lines_[count - 1], 0, 2);
+    return {lines_, lines_ + count, ahead};
   }
 
  private:
+  static constexpr Index kLine = 64 / sizeof(Real), kMostLines = Sides::kMostArea, kMostAtOnce = 256;
+
   struct Wish {
     const Real* start;
     Index blocks, plane;
     const Tile* tiles;
     Square Tile::* which;
-    Index tile_count, rows, row_step, lines, line_step;
+    Index tile_count, line_count, bytes[kMostLines];  // from a corner to each line
   };
 
-  void add(const Wish& wish) {
-    if (!wish.start || wish.blocks <= 0 || wish.tile_count <= 0) return;
-    wishes_[count_++] = wish;
-    left_ += wish.blocks * wish.tile_count * wish.rows * wish.lines;
+  Wish* add(const Real* start, Index blocks, Index plane, const Tile* tiles, Square Tile::* which, Index count) {
+    if (blocks <= 0 || count <= 0) return nullptr;
+    Wish& wish = wishes_[count_++];
+    wish.start = start, wish.blocks = blocks, wish.plane = plane;
+    wish.tiles = tiles, wish.which = which, wish.tile_count = count, wish.line_count = 0;
+    return &wish;
   }
 
-  static constexpr Index kMostAtOnce = 256;
-  const Real* lines_[kMostAtOnce + Sides::kMostArea];
-  Wish wishes_[6];
+  void add_line(Wish& wish, Index at) {
+    wish.bytes[wish.line_count++] = at * sizeof(Real), total_ += wish.blocks * wish.tile_count;
+  }
+
+  const Real* lines_[kMostAtOnce + kMostLines];
+  Wish wishes_[4];
   Index count_ = 0, next_ = 0, block_ = 0, tile_ = 0;
-  Index left_ = 0, per_call_ = 0, credit_ = 0;  // lines
+  Index total_ = 0, per_call_ = 0, credit_ = 0;  // lines
 };
 
 }  // namespace

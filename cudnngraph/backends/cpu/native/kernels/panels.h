@@ -13,7 +13,7 @@ struct Stretch {
 
 // What a product fetches on the way, a line at each step, where that costs nothing.
 struct Errands {
-  const Real *const *next, *const *end;
+  const Real *const *first, *const *end;
   Index ahead;  // from a to the next product's
 };
 
@@ -21,7 +21,8 @@ struct Errands {
 // A row of b or c is `kVectors` registers.
 template <int kRowStep, int kStep, int kRows, int kVectors>
 void multiply_panels(const Real* a, const Stretch* stretch, const Stretch* end, const Real* b, Real* c, bool adds,
-                     Errands errands) {
+                     const Errands& errands) {
+  const Real *const *line = errands.first, *const *const last_line = errands.end;
   Wide sums[kRows * kVectors];
   CG_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i] = Wide{};
   for (int i = 0; adds && i < kRows * kVectors; ++i) __builtin_prefetch(c + i * kLanes);
@@ -29,7 +30,7 @@ void multiply_panels(const Real* a, const Stretch* stretch, const Stretch* end, 
     const Real *from = a + stretch->a, *row_of_b = b + stretch->b * kVectors;
     const Real* coming = from + errands.ahead;
     for (const Real* last = from + stretch->depth * kStep; from != last; from += kStep, row_of_b += kVectors * kLanes) {
-      if (errands.next != errands.end) __builtin_prefetch(*errands.next++, 0, 2);
+      if (line != last_line) __builtin_prefetch(*line++, 0, 2);
       __builtin_prefetch(coming, 0, 2), coming += kLanes;
       Wide factors[kVectors];
       CG_UNROLL for (int v = 0; v < kVectors; ++v) factors[v] = load<Wide>(row_of_b + v * kLanes);
@@ -47,7 +48,7 @@ void multiply_panels(const Real* a, const Stretch* stretch, const Stretch* end, 
 // Where a is (tiles, kLanes channels), the rows are either its tiles or its channels.
 struct Panels {
   using Multiply = decltype(&multiply_panels<1, 1, 1, 1>);
-  static constexpr int kMostTiles = 12, kMostVectors = kRegisters == 32 ? 4 : 3;
+  static constexpr int kMostTiles = 24, kMostVectors = kRegisters == 32 ? 4 : 3;
 
   int tiles, channels;           // rows at once
   Multiply by_tile[kMostTiles];  // for each count of them
