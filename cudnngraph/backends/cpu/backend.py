@@ -98,7 +98,7 @@ class CpuBackend(HostBackend):
         return slices.schedules(whole, self._lane, self._threads)
 
     def compile(self, tasks: Sequence[Task]) -> NativeSegment:
-        passes = [task.step for task in tasks if isinstance(task.step, ConvPass)]
+        passes = [task.step for task in tasks if isinstance(task.step, ConvPass) and convolution.packs_weights(task)]
         require_room("packing the weights", convolution.program_bytes(passes, self._machines), SMALLER_LAYERS)
         program, stages = _native.Program(self._threads), _native.Program(1)  # the second only owns its kernels
         holds: list[object] = [*tasks, stages]

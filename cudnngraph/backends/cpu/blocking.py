@@ -11,16 +11,16 @@ from .tiling import Runs, Scheme, Tiling, runs_of, tiling_of
 
 RUN_BYTES = 512 * 1024  # of a run's transformed tiles, so that they stay in a small L2 cache
 CHUNK_BYTES = 160 * 1024  # of weights that are transformed just before their use
+PANEL_BYTES = 16 * 1024  # of one product's share of those, for the L1 cache
 SUM_BYTES = 2400 * 1024  # of the transformed gradient that one item adds to
 LEAST_RUN, MOST_RUN = 24, 96  # rows of a matrix product
 MOST_PLAIN_RUN = 256  # where there is only one product
-PANEL_BYTES = 16 * 1024  # of one product's weights in such a chunk, for the L1 cache
-
 FEW_ROWS = 256  # up to these, transforming the weights for each run costs less than storing them
 TILE_BYTES = 32  # of the C++ struct
 
-# Beside one multiplication of registers: transforming one to or from a point, and fetching one from a far cache.
-TRANSFORM_COST, FETCH_COST = 8, 4
+# Beside one multiplication of registers: transforming one to or from a point, moving one that needs little or no
+# arithmetic, and fetching one from a far cache.
+TRANSFORM_COST, MOVE_COST, FETCH_COST = 15, 9, 4
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,8 @@ class Blocking:
         lanes = self.machine.lanes
         if self.for_weights or self.stores_weights:
             return lanes if self.for_weights else self.widths[0]
-        return _evenly(
-            self.widths[0], min(CHUNK_BYTES, PANEL_BYTES * self.products) // self._bytes(self.terms * self.strip), lanes
-        )
+        budget = min(CHUNK_BYTES, PANEL_BYTES * self.products)
+        return _evenly(self.widths[0], budget // self._bytes(self.terms * self.strip), lanes)
 
     @cached_property
     def parts(self) -> tuple[int, int]:
@@ -99,7 +98,7 @@ class Blocking:
         fitting = RUN_BYTES // self._bytes(self.parts[0] * x_layers + self.strip * y_layers)
         most = MOST_RUN if self.products > 1 else MOST_PLAIN_RUN
         rows = min(max(fitting, most * 3 // 4 if self._is_wide else LEAST_RUN), most)
-        input_cost = 3 * TRANSFORM_COST * x_layers / (self.terms * self.parts[1])  # with its fetching
+        input_cost = (TRANSFORM_COST + MOVE_COST) * x_layers / (self.terms * self.parts[1])
         return runs_of(self.tiling, count_items(rows, self.scheme.rows), self._sharers, input_cost)
 
     @property
@@ -117,7 +116,8 @@ class Blocking:
         squares = runs.number * (runs.span * x_layers * x * y_parts + runs.length * y_layers * y * x_parts)
         filters = weights * (self.shares if self.for_weights else 1 if self.stores_weights else runs.number)
         products = runs.number * weights * (runs.length * self.scheme.rows + FETCH_COST * self._is_wide)
-        return self.products * (products + TRANSFORM_COST * (squares * self.scheme.rows + filters))
+        per_point = TRANSFORM_COST if self.scheme.taps > 1 else MOVE_COST
+        return self.products * (products + MOVE_COST * filters) + per_point * self.scheme.points * squares
 
     # Memory, in elements
 

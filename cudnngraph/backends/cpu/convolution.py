@@ -23,6 +23,10 @@ def scratch_bytes(step: ConvPass, machine: Machine) -> int:
     return machine.slot_bytes(step.mask) if isinstance(step, ConvData) and step.mask and not step.keep else 0
 
 
+def packs_weights(task: Task) -> bool:
+    return not (task.algorithm and isinstance(task.algorithm.recipe, winograd.Winograd))
+
+
 def program_bytes(passes: Sequence[ConvPass], machines: Mapping[DataType, Machine]) -> int:
     """About what a program holds outside the arena: packed weights and their positions, with room to work those out."""
     weights = [0]
