@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ import numpy as np
 
 import cudnngraph as cg
 
-SIGMA = 25
+SIGMA, PEAK, SMEAR = 25, 50, 5  # in 255ths, in counts, and in pixels of a row
 ISBI_TRAINING, ISBI_TESTING = range(24), range(24, 30)
 LARGE_SIDE = 10_000
 
@@ -36,16 +37,29 @@ def denoise(options: argparse.Namespace, scratch: Path) -> Setup:
     )
 
 
-def self_supervised(options: argparse.Namespace, scratch: Path) -> Setup:
+def white(clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return clean + random.normal(0, SIGMA / 255, clean.shape)
+
+
+def poisson(clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return random.poisson(PEAK * clean) / PEAK
+
+
+def smeared(clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    noise = white(np.zeros_like(clean), random)
+    return clean + sum(np.roll(noise, step, -1) for step in range(SMEAR)) / SMEAR**0.5
+
+
+def self_supervised(spoil: Callable[..., np.ndarray], options: argparse.Namespace, scratch: Path) -> Setup:
     """Each image gets one draw of noise, and the clean one is never seen."""
     random = np.random.default_rng(0)
-    for path in sorted((options.data / "train400").glob("*.png")):
-        clean = cg.read_image(path)
-        noisy = clean + random.normal(0, SIGMA / 255, clean.shape)
-        cg.write_image(scratch / f"{path.stem}.tif", noisy, dtype="float32")
+    for name in ("train400", "set12"):
+        (scratch / name).mkdir()
+        for path in sorted((options.data / name).glob("*.png")):
+            cg.write_image(scratch / name / f"{path.stem}.tif", spoil(cg.read_image(path), random), dtype="float32")
     return (
-        ["denoise", scratch, "--self-supervised"],
-        [options.data / "set12", "--sigma", SIGMA],
+        ["denoise", scratch / "train400", "--self-supervised"],
+        [scratch / "set12", "--targets", options.data / "set12"],
         lambda record: f"{record['psnr']:.2f} dB, a gain of {record['psnr'] - record['input_psnr']:.2f}",
     )
 
@@ -105,9 +119,11 @@ def classify(options: argparse.Namespace, scratch: Path) -> Setup:
     return ["classify", options.fashion], [options.fashion], lambda record: f"{record['accuracy']:.2%}"
 
 
-TASKS = {
-    setup.__name__.replace("_", "-"): setup
-    for setup in (denoise, self_supervised, segment, scribbles, instances, volumes, classify)
+TASKS: dict[str, Callable[[argparse.Namespace, Path], Setup]] = {
+    **{setup.__name__: setup for setup in (denoise, segment, scribbles, instances, volumes, classify)},
+    "self-supervised": partial(self_supervised, white),
+    "self-supervised-poisson": partial(self_supervised, poisson),
+    "self-supervised-smeared": partial(self_supervised, smeared),
 }
 
 

@@ -17,6 +17,7 @@ from .job import Job
 from .options import Options
 from .run import train
 from .segment import Segment
+from .self_supervised import DenoiseAlone
 from .starting import Request
 
 # The options that not every task takes.
@@ -104,7 +105,7 @@ class Asked:
         if self.targets:
             return restore.DenoisePairs(images, how)
         if self.self_supervised:
-            return restore.DenoiseBlind(images, how)
+            return DenoiseAlone(images, how)
         return restore.DenoiseGaussian(images, how, self.sigma or restore.DEFAULT_SIGMA)
 
 

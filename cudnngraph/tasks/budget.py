@@ -56,6 +56,7 @@ class Clock:
     def __init__(self, budget: Budget, steps: int, seconds: float, ranks: Ranks) -> None:
         self.budget, self.steps, self.seconds, self._ranks = budget, steps, seconds, ranks
         self.stopping = False
+        self.at_mark = False  # this checkpoint is at a set share of the budget, and so one that every such run has
         self.start()
 
     def start(self) -> None:
@@ -77,6 +78,7 @@ class Clock:
             yield self.budget.rate_factor(self.steps, self.seconds)
             times, stops = zip(*self._ranks.gather((time.monotonic() - self._zero, stop_requested())), strict=True)
             self.steps, self.seconds, self.stopping = self.steps + 1, times[0], any(stops)
+            self.at_mark = self.spent >= end
 
     def time_left(self) -> str:
         spent, seconds = self.spent - self._at_start[0], self.seconds - self._at_start[1]

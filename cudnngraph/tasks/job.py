@@ -71,6 +71,7 @@ class Job(ABC):
     volume_recipes: ClassVar[Sequence[Recipe]]
     validation_samples: ClassVar[int]
     usual_levels: ClassVar[str] = "fixed"
+    keeps_best: ClassVar[bool] = False  # on a few masks or labels, the least loss need not mark the best model
 
     def __init__(self, collection: Collection, options: Options) -> None:
         self.collection, self.options, given = collection, options, options.given

@@ -32,19 +32,20 @@ def viewable(image: Array, levels: Levels) -> Array:
 
 def curves(history: Mapping[str, Sequence[float]], metric: str) -> bytes:
     figure = _figure(SHEET_INCHES, 3.6)
-    losses, scores = figure.subplots(1, 2)
+    losses, *others = figure.subplots(1, 1 + (f"val_{metric}" in history), squeeze=False)[0]
     losses.plot(history["step"], history["loss"], ".-", label="training")
     losses.plot(history["step"], history["val_loss"], ".-", label="validation")
     falls_far = 0 < 10 * min(history["loss"]) < max(history["loss"])
     losses.set(title="Loss", xlabel="step", yscale="log" if falls_far else "linear")
     losses.legend()
-    scores.plot(history["step"], history[f"val_{metric}"], ".-", color="black", label="all")
-    if 0 < len(columns := [name for name in history if name.startswith(f"val_{metric}_")]) <= MOST_CURVES:
-        for name in columns:
-            scores.plot(history["step"], history[name], linewidth=1, label=_drawable(name.split("_", 2)[2]))
-        scores.legend()
-    scores.set(title=f"{METRIC_TITLES[metric]} on validation images", xlabel="step")
-    for axes in (losses, scores):
+    for scores in others:
+        scores.plot(history["step"], history[f"val_{metric}"], ".-", color="black", label="all")
+        scores.set(title=f"{METRIC_TITLES[metric]} on validation images", xlabel="step")
+        if 0 < len(columns := [name for name in history if name.startswith(f"val_{metric}_")]) <= MOST_CURVES:
+            for name in columns:
+                scores.plot(history["step"], history[name], linewidth=1, label=_drawable(name.split("_", 2)[2]))
+            scores.legend()
+    for axes in (losses, *others):
         axes.grid(which="both", alpha=0.3)
     return _png(figure)
 

@@ -51,6 +51,7 @@ def with_noise(clean: Array, sigma: float, ranges: Array, seed: int) -> Array:
 class Restore(Job):
     metric = "psnr"
     validation_samples = 48
+    keeps_best = True
     volume_recipes = (
         Recipe(0, 0, (16, 32), (0, 1), rate=3e-3, batch=2, side=20),
         Recipe(3, 10_000, (16, 32, 48), (0, 1, 1), rate=2e-3, batch=2, side=24),
@@ -140,11 +141,16 @@ class Restore(Job):
             part = np.where(far & ~far[..., before] & ~far[..., after], part[..., before], part)
         return part[..., row.start - start : row.stop - start]
 
+    @property
+    def _plane_sets(self) -> int:
+        """How many planes there are for each channel."""
+        return 2 if self.collection.sources[0].partner else 1
+
     def _weights(self) -> View:
         """1 where all is present."""
         if not self._gaps:
             return View(range(1), gain=0, offset=1, kind="weights")
-        last = self.channels.number * (2 if self.collection.sources[0].partner else 1)
+        last = self.channels.number * self._plane_sets
         return View(range(last, last + 1), kind="weights")
 
     def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:
@@ -193,26 +199,6 @@ class DenoiseGaussian(DenoisePairs):
 
     def _pair(self) -> tuple[View, View]:
         return replace(self._pixels, noise=NoiseLaw(self._sigma / 255 * self._ranges)), self._pixels
-
-
-class DenoiseBlind(Restore):
-    """Noise2Void (Krull et al., 2019): what its neighbours can tell of a hidden pixel is its signal, not its noise."""
-
-    name = "denoise"
-    recipes = (Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=3e-3, batch=8, side=64),)
-
-    def facts(self) -> dict[str, Any]:
-        return super().facts() | {"self_supervised": True}
-
-    def describe(self) -> str:
-        return "Denoising without clean images; psnr is of hidden noisy pixels, so it stays low"
-
-    def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
-        crops = super().crops(tickets, size, training)
-        return replace(crops, x=replace(crops.x, blind="hide"), weight=replace(self._weights(), blind="mark"))
-
-    def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:
-        return self._unet(b, x, recipe, x.shape[1])  # adding x would add the noise back
 
 
 class Autoencode(Restore):

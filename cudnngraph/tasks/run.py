@@ -27,6 +27,7 @@ from ..training.log import write_log
 from ..training.loop import History, Loop
 from ..training.ranks import Ranks
 from . import pictures, run_folder, samples, starting
+from .best import Best
 from .budget import Clock
 from .job import Job
 from .options import Options
@@ -81,6 +82,7 @@ class Training:
         self._drawn = seconds = settings.seconds or max(self._history["seconds"], default=0.0)
         budget = settings.budget.in_steps(self._training.epoch_size, settings.batch)
         self._clock, self._score = Clock(budget, model.steps, seconds, ranks), ""
+        self._best = Best(self._folder) if job.keeps_best and self._first else None
 
     def train(self) -> None:
         if self._clock.running:
@@ -168,6 +170,10 @@ class Training:
         history["seconds"].append(self._clock.seconds)
         if self._first:
             write_log(self._folder / LOG_FILE, history)
+        if self._best and self._clock.at_mark:
+            self._best.offer(self._whole_model(), history["val_loss"][-1])
+            if self._clock.spent == 1:
+                self._best.restore_if_better(network, history["val_loss"][-1])
         self._save()
 
     def _report(self, network: Network, history: History) -> None:

@@ -17,7 +17,8 @@ from .budget import Budget
 
 LOG_FILE, CURVES_FILE, SAMPLES_FILE = "log.csv", "curves.png", "samples.png"
 COLUMNS = ("step", "seconds", "loss", "val_loss")  # of the log, before the task's scores
-RUN_FILES = (MODEL_FILE, LOG_FILE, CURVES_FILE, SAMPLES_FILE)
+BEST_FILE = "best.safetensors"
+RUN_FILES = (MODEL_FILE, BEST_FILE, LOG_FILE, CURVES_FILE, SAMPLES_FILE)
 LEFTOVERS = (f".{'[0-9a-f]' * 16}.partial", ".tmp??????")  # of a killed save: ours, and that of safetensors
 
 

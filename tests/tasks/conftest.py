@@ -1,6 +1,6 @@
 import pytest
 
-from cudnngraph.tasks import classify, instances, pictures, restore, segment
+from cudnngraph.tasks import classify, instances, pictures, restore, segment, self_supervised
 from cudnngraph.tasks.job import Recipe
 from tests.cli.conftest import command  # noqa: F401
 
@@ -9,10 +9,17 @@ from tests.cli.conftest import command  # noqa: F401
 def quick(monkeypatch):
     """Tiny networks, and no time spent drawing."""
     tiny = (Recipe(0, 0, (8, 8), (0, 1), rate=1e-2, batch=4, side=16),)
-    for job in (restore.DenoisePairs, restore.DenoiseBlind, restore.Autoencode, segment.Segment, instances.Instances):
+    for job in (
+        restore.DenoisePairs,
+        self_supervised.DenoiseAlone,
+        restore.Autoencode,
+        segment.Segment,
+        instances.Instances,
+    ):
         monkeypatch.setattr(job, "recipes", tiny)
         monkeypatch.setattr(job, "volume_recipes", (Recipe(0, 0, (8, 8), (0, 1), rate=1e-2, batch=2, side=8),))
         monkeypatch.setattr(job, "validation_samples", 4)
+    monkeypatch.setattr(self_supervised.DenoiseAlone, "blind_recipes", tiny)
     monkeypatch.setattr(classify.Classify, "recipes", (Recipe(0, 0, (8, 8), (1, 1), rate=1e-2, batch=8),))
     monkeypatch.setattr(pictures, "curves", lambda *_: b"")
     monkeypatch.setattr(pictures, "sheet", lambda *_: b"")
