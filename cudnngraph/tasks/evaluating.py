@@ -17,13 +17,14 @@ from ..data.images import to_present
 from ..data.levels import Levels
 from ..system.progress import progress_bar
 from . import scores, sources
+from .applying import Trained
 from .classify import Labelled
 from .instances import read_objects
 from .options import Options
 from .reading import note_converted
 from .restore import images_in, with_noise
 from .segment import read_masked
-from .trained import Classifier, Finder, Restorer, Segmenter, Trained
+from .trained import Classifier, Finder, Restorer, Segmenter
 
 Record = dict[str, Any]
 

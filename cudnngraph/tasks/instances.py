@@ -18,10 +18,10 @@ from ..interchange.arrays import Array
 from ..runtime.batch import Batch
 from . import scores
 from .job import Recipe
-from .networks import COARSE
 from .options import Options
 from .reading import Reader
 from .segment import Segment
+from .voxels import COARSE
 
 MEASURED_MASKS = 64
 LEAST_SHARE, SMALL_PERCENTILE = 0.75, 2  # what is found must have this share of the area of a small object in the masks

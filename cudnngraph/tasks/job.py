@@ -17,7 +17,7 @@ from ..core.checks import Dims
 from ..core.errors import FormatError, blaming
 from ..core.wording import show_names
 from ..data.channels import Channels, with_channels
-from ..data.collection import Collection, Pixels, Source
+from ..data.collection import Collection, Pixels
 from ..data.crops import Crops, Pages, View, Window
 from ..data.images import to_float, to_present
 from ..data.levels import RANGE_TOLERANCE, Levels
@@ -29,7 +29,7 @@ from ..graph.ops.levelling import CEILING, Extent, Levelling, is_mostly_fill, sa
 from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
-from . import networks
+from . import networks, voxels
 from .budget import Budget
 from .options import Options, channels_of
 from .reading import note_converted, orientation_in
@@ -37,8 +37,6 @@ from .reading import note_converted, orientation_in
 MEASURED_IMAGES = 256  # for what is usual in an image's levels
 REMEMBERED_PAGES = 2**16
 TURNS = {"Z": FLIP_Z, "Y": FLIP_Y, "X": FLIP_X, "swap": SWAP}
-CROP_STEP = 4  # voxels
-UNLIKE_SIZES, UNLIKE_VOXELS = 1.2, 1.5  # the ratios of two sides of a voxel, and of one side in two files
 PLACES = 128  # of a page, around which crops are taken where most of it is of no use
 
 
@@ -76,7 +74,7 @@ class Job(ABC):
     def __init__(self, collection: Collection, options: Options) -> None:
         self.collection, self.options, given = collection, options, options.given
         surveys, self._units = collection.surveys, None
-        self._voxel = _usual_voxel(collection.sources) if options.volumes else None
+        self._voxel = voxels.usual_voxel(collection.sources) if options.volumes else None
         if options.volumes:
             self.recipes = self.volume_recipes
         if self._levels_mode == "fixed" and not options.of_first_release:
@@ -149,18 +147,10 @@ class Job(ABC):
         return dataclasses.replace(whole, graph=without_levelling(whole.graph)[0])
 
     def sample_size(self, recipe: Recipe) -> Dims:
-        """A crop of a volume is as near to a cube in space as the volumes allow."""
         if not self.options.volumes:
             usual = int(np.median(self.collection.sizes.min(axis=1)))
             return (max(min(recipe.side, usual), networks.LEAST_SIDE),) * 2
-        limits, voxel = np.median(self.collection.sizes, axis=0), np.array(self._voxel or (1, 1, 1))
-        if "swap" in self._turns:
-            limits[1:], voxel[1:] = limits[1:].min(), voxel[1]
-        size = np.full(3, networks.LEAST_DEPTH)
-        while size.prod() < recipe.side**3 and (free := size + CROP_STEP <= limits).any():
-            lengths = np.where(free, size * voxel, np.inf)
-            size += CROP_STEP * (lengths == lengths.min())
-        return tuple(size.tolist())
+        return voxels.crop_size(recipe.side**3, self.collection.sizes, self._voxel, "swap" in self._turns)
 
     def samplers(self, size: Dims, seed: int) -> tuple[Sampler, Sampler | None]:
         """For training and, unless no image can be spared, for validation."""
@@ -187,8 +177,7 @@ class Job(ABC):
     @functools.cached_property
     def _turns(self) -> list[str]:
         """The axes that are flipped, and "swap" if Y and X change places, which takes pixels that are square."""
-        sides = (self._voxel or (1, 1))[-2:]
-        return [*("ZYX" if self.options.volumes else "YX"), *["swap"] * (max(sides) < UNLIKE_SIZES * min(sides))]
+        return [*("ZYX" if self.options.volumes else "YX"), *["swap"] * voxels.is_square(self._voxel)]
 
     @functools.cached_property
     def _sizes(self) -> Array:
@@ -315,19 +304,6 @@ class Job(ABC):
         unlike = ((source, survey.channels) for source, survey in files if survey.shape[1] != self.channels.number)
         if cut := [source.path.name for source, channels in unlike if channels.colours < channels.number]:
             warnings.warn(f"alpha is left out, since not all images have it: {show_names(cut, 5)}", stacklevel=1)
-
-
-def _usual_voxel(sources: Sequence[Source]) -> tuple[float, ...] | None:
-    if not (voxels := {source.path.name: source.voxel for source in sources if source.voxel}):
-        return None
-    usual = tuple(np.median(list(voxels.values()), axis=0).tolist())
-    if odd := [name for name, voxel in voxels.items() if unlike_voxels(voxel, usual)]:
-        warnings.warn(f"of another voxel size than is usual, and not resampled: {show_names(odd, 5)}", stacklevel=1)
-    return usual
-
-
-def unlike_voxels(one: Sequence[float], other: Sequence[float]) -> bool:
-    return bool(np.abs(np.log(np.divide(one, other))).max() > np.log(UNLIKE_VOXELS))
 
 
 def warn_of_strays(ranges: Mapping[Path, float]) -> None:

@@ -9,10 +9,9 @@ from ..builder.filters import rescale_filters
 from ..builder.layer_methods import Sizes
 from ..data.levels import Levels
 from ..modules import CompressionModule, DecompressionModule, Module, NeutralModule, OutputModule
+from .voxels import windows
 
 LEAST_SIDE = 16  # of an image, for four halvings
-LEAST_DEPTH = 8  # of a volume along any axis, for three
-COARSE = 2  # an axis whose voxels are this many times as long as the shortest
 # Adam moves every weight at about the same pace, so those that start below He's scale are learned sooner.
 START_SCALE, LAST_SCALE = 0.5, 0.1
 
@@ -48,7 +47,7 @@ def unet(
     voxel: Sequence[float] | None = None,
 ) -> Value:
     """`widths` and `depths` give each level's channels and residual blocks on each way, from full size down."""
-    kernels, strides = _windows(voxel, len(widths))
+    kernels, strides = windows(voxel, len(widths))
     h = NeutralModule(b, [widths[0] // 2] * 2, kernels[0], name="stem")(x)
     skips = []
     for level, (width, stride) in enumerate(zip(widths[1:], strides, strict=False)):
@@ -60,18 +59,6 @@ def unet(
         h = b.add()(_scaled(up, START_SCALE, h, like=skip), skip)
         h = _residuals(b, h, depths[level], f"decode{level}", kernels[level])
     return _head(b, b.activation()(h), channels)
-
-
-def _windows(voxel: Sequence[float] | None, levels: int) -> tuple[list[Sizes], list[Sizes]]:
-    """The kernel and the stride of each level. A coarse axis is left alone until the others have caught up with it."""
-    if voxel is None:
-        return [3] * levels, [2] * levels
-    kernels, strides = list[Sizes](), list[Sizes]()
-    for _ in range(levels):
-        kernels.append([3 if size <= COARSE * min(voxel) else 1 for size in voxel])
-        strides.append(stride := [2 if size < COARSE * min(voxel) else 1 for size in voxel])
-        voxel = [size * step for size, step in zip(voxel, stride, strict=True)]
-    return kernels, strides
 
 
 def autoencoder(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int], code_channels: int) -> Value:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,49 +11,24 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.errors import Error, FileError, UnsupportedError, blaming
+from ..core.errors import Error, FileError, blaming
 from ..data.collection import Source
 from ..data.folders import channel_files
-from ..data.image_files import FORMATS, NIFTI, TIFF, obstacle_to, stored_format, suffix_of, write_raster
+from ..data.image_files import FORMATS, NIFTI, TIFF, obstacle_to, suffix_of, write_raster
 from ..data.raster import MAKER, Raster
-from ..data.tiff_forms import as_ome
-from ..interchange.arrays import Array
 from ..system.files import remove_leftovers, write_atomically
 from ..system.progress import progress_bar
 from . import measuring, placement, sources
+from .applying import Trained
 from .originals import replacing, require_free
 from .reading import Image
-from .trained import Classifier, Finder, Restorer, Segmenter, Trained
+from .results import result_of
+from .trained import Classifier, Finder, Restorer, Segmenter
 
 CLASSES_FILE = "predictions.csv"
 CLASSES_HEADING = ("file", "page", "class", "probability")
 CLASSIFIED_AT_ONCE = 2**22  # values
-MOST_OBJECTS = 2**16 - 1
-IMAGEJ_LOOKS = ("mode", "Labels", "LUTs")  # the rest of what it says of channels is ranges and a calibration
-GDAL_UNITS = re.compile(r'\s*<Item [^>]*role="(?:scale|offset)".*?</Item>')
 FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:\.\d+)?\Z))|[\t\r]")  # how a cell that a spreadsheet would run starts
-
-
-def result_of(
-    model: Restorer | Segmenter, image: Image, gain: float, probabilities: bool = False
-) -> tuple[Raster, Iterable[Array]]:
-    """The record of an image's result, and its pages, which are made as they are asked for."""
-    given = map(image.pixels, image.samples)
-    scaled = ((each.pages[0], each.nodata) for each in (pixels.times(gain) for pixels in given))
-    results: Iterable[Array]
-    if isinstance(model, Restorer):
-        kept = raster = _in_type(image.raster, model.dtype)
-        results = (model.restore(each, kept.dtype, kept.nodata, gain) for each in given)
-    elif probabilities:
-        raster = image.raster.with_stains(len(model.coding.codes), np.dtype(np.float32))
-        results = (model.probabilities(*each) for each in scaled)
-    elif isinstance(model, Finder):
-        raster, results = _numbered(image.raster, (model.objects(*each) for each in scaled))
-    else:
-        raster, coded = model.coding.result(image.raster)
-        results = (coded(model.label(*each)) for each in scaled)
-    raster, pages = placement.turned_back(raster, _planes(image.samples, results) if model.volumes else results)
-    return as_ome(raster) if probabilities and raster.form == "nifti" else raster, pages
 
 
 def write_images(
@@ -179,58 +153,11 @@ def _result_name(model: Restorer | Segmenter, name: Path) -> Path:
     return name if suffix == needed else name.with_suffix(needed)
 
 
-def _planes(samples: Sequence[range], volumes: Iterable[Array]) -> Iterator[Array]:
-    """In the order of the file's pages."""
-    waiting, due = dict[int, Array](), 0
-    for numbers, volume in zip(samples, volumes, strict=True):
-        waiting.update(zip(numbers, volume.swapaxes(0, 1), strict=True))
-        while due in waiting:
-            yield waiting.pop(due)
-            due += 1
-
-
-def _numbered(image: Raster, results: Iterator[Array]) -> tuple[Raster, Iterator[Array]]:
-    """In 16 bits, unless the first has so many objects that another might have too many."""
-    first = next(results)
-    many = first.max() > MOST_OBJECTS // (1 if image.dims[0] == 1 else 4)
-    dtype, most = (
-        (np.float32, 2**24)
-        if many and image.form == "imagej"
-        else (np.int32, 2**31)
-        if many
-        else (np.uint16, MOST_OBJECTS)
-    )
-
-    def stored(objects: Array) -> Array:
-        if objects.max() > most or (many and stored_format(image.path) not in (TIFF, NIFTI)):
-            raise UnsupportedError(f"its result cannot number {objects.max():,} objects. Save it as a TIFF of its own.")
-        return objects.astype(dtype)[None]
-
-    raster = image.with_channels(1, dtype=np.dtype(dtype), palette=None)
-    return raster, map(stored, itertools.chain([first], results))
-
-
 def _as_tiff(name: Path) -> Path:
     suffix = suffix_of(name)
     if suffix not in FORMATS:
         return name.with_name(f"{name.name}.tif")
     return name if FORMATS[suffix] is TIFF else name.with_name(f"{name.name[: -len(suffix)]}.tif")
-
-
-def _in_type(raster: Raster, dtype: np.dtype[np.generic] | None) -> Raster:
-    """What the file says of its values does not hold in another type."""
-    if dtype is None or dtype == raster.dtype:
-        return raster
-    if raster.form in ("nifti", "imagej", "ome") and dtype == np.float16:
-        dtype = np.dtype(np.float32)
-    limits = np.finfo(dtype.name) if dtype.kind == "f" else np.iinfo(dtype.name)
-    nodata = raster.nodata and float(np.clip(np.nan_to_num(raster.nodata), limits.min, limits.max).astype(dtype))
-    channels = dict(raster.details.get("channels", {}))
-    if "metadata" in channels:
-        channels["metadata"] = {key: value for key, value in channels["metadata"].items() if key in IMAGEJ_LOOKS}
-    if "gdal" in channels:
-        channels["gdal"] = GDAL_UNITS.sub("", channels["gdal"])
-    return replace(raster, dtype=dtype, nodata=nodata, details={**raster.details, "channels": channels})
 
 
 def _write_text(path: Path, data: bytes) -> None:

@@ -12,11 +12,12 @@ from ..interchange.arrays import Array
 from ..modules import Network, saved
 from ..modules.storage import from_record
 from ..runtime.handle import Handle
-from . import evaluating, predicting
+from . import evaluating
 from .asking import Asked
 from .in_memory import as_files, as_location, as_raster
 from .options import Options, parse_axes
 from .reading import Image
+from .results import result_of
 from .run_folder import SAMPLES_FILE
 from .trained import Classifier, as_trained
 
@@ -74,7 +75,7 @@ class Run:
         if isinstance(model, Classifier):
             names = [model.classes[best] for best in model.probabilities(image.pixels().times(gain)).argmax(axis=1)]
             return names if set(image.raster.axes) - set("YXCS") else names[0]
-        raster, pages = predicting.result_of(model, image, gain)
+        raster, pages = result_of(model, image, gain)
         result: Array = raster.in_stored_order(pages)
         return result
 

@@ -13,9 +13,10 @@ from ..data.collection import Collection, Contents, Pixels
 from ..data.images import to_present
 from ..data.levels import Levels
 from ..interchange.arrays import Array
+from .applying import Trained
 from .pictures import Panels, viewable
 from .restore import with_noise
-from .trained import Classifier, Finder, Restorer, Segmenter, Trained
+from .trained import Classifier, Finder, Restorer, Segmenter
 
 ROWS, CLASSIFIED_COLUMNS = 4, 6
 WINDOWS = {2: (384, 384), 3: (64, 128, 128)}  # the most of an image that a row is about

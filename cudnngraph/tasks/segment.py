@@ -58,8 +58,8 @@ class Segment(Job):
         Recipe(2, 10_000, (16, 32, 64, 96), (0, 1, 1, 1), rate=2e-3, batch=4, side=96),
     )
     volume_recipes = (
-        Recipe(0, 0, (8, 16, 32, 64), (0, 1, 1, 1), rate=4e-3, batch=2, side=32),
-        Recipe(3, 5_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=2e-3, batch=2, side=32),
+        Recipe(0, 0, (8, 16, 32, 64), (0, 1, 1, 1), rate=2e-3, batch=1, side=36),
+        Recipe(3, 10_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=1.5e-3, batch=2, side=36),
     )
 
     def __init__(self, parts: Sequence[sources.Part], options: Options, show: bool) -> None:

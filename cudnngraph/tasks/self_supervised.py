@@ -32,8 +32,8 @@ class DenoiseAlone(Restore):
 
     name = "denoise"
     recipes = (
-        Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=2e-3, batch=4, side=64),
-        Recipe(3, 15_000, (16, 32, 64), (0, 2, 2), rate=1.5e-3, batch=8, side=64),
+        Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=2e-3, batch=4, side=48),
+        Recipe(3, 15_000, (16, 32, 64), (0, 2, 2), rate=1.5e-3, batch=8, side=48),
     )
     blind_recipes = (Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=3e-3, batch=8, side=64),)
 

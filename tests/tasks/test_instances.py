@@ -9,7 +9,7 @@ import tifffile
 
 import cudnngraph as cg
 from cudnngraph.data import objects
-from cudnngraph.tasks import predicting, scores
+from cudnngraph.tasks import results, scores
 from tests.tasks.scenes import cells, folder_of, lit
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -74,7 +74,7 @@ def test_objects_are_found_whole_across_tiles_and_measured_in_the_file_s_units(s
     expected = [len(x) / 8, x.mean() / 2, y.mean() / 4]
     assert [float(rows[2][key]) for key in ("area", "x", "y")] == pytest.approx(expected)
 
-    monkeypatch.setattr(predicting, "MOST_OBJECTS", 10)
+    monkeypatch.setattr(results, "MOST_OBJECTS", 10)
     assert cg.Run("run", "cpu").predict(stack[0]).dtype == np.int32
 
 
