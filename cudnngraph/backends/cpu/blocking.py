@@ -55,7 +55,8 @@ class Blocking:
     def strip(self) -> int:
         """Output channels of one matrix product."""
         most = max(shape.vectors for shape in self.machine.tile_shapes)
-        most = most if self.stores_weights else min(most, 3 if self.for_weights else 2)
+        # Two suit all but the largest passes; but with few registers, a weight gradient needs three to hide latency.
+        most = most if self.stores_weights or (self.for_weights and most == 3) else 2
         return _evenly(self.widths[1], most * self.machine.lanes, self.machine.lanes)
 
     @cached_property
