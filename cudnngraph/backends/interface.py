@@ -91,6 +91,8 @@ class Backend(ABC):
     fingerprint: str  # all that could change which algorithm is best, or what its name means
     dtypes: frozenset[DataType]
     rounds_to_bfloat16 = False  # it has algorithms for math="bfloat16"
+    quickest_dtype = DataType.FLOAT32  # of those that train as well as float32
+    speed = 1.0  # at convolutions, roughly, as a multiple of two processor cores'. It sizes the tasks
     gpu: int | None = None  # the CUDA device that its memory is on; None for the host
 
     @abstractmethod

@@ -9,6 +9,7 @@ from ..tasks.budget import DEFAULT_MINUTES
 from ..tasks.options import LEVELS
 from . import arguments
 
+DTYPES = ("float32", "bfloat16", "float16", "float64")
 IMAGES = "a folder of PNG, JPEG, TIFF or NIfTI images"
 
 
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         arguments.add_axes(task)
         task.add_argument("--upright", action="store_true", help="never flip or turn, for classes that differ by side")
         task.add_argument("--levels", choices=LEVELS, help=about_levels)
+        task.add_argument("--dtype", choices=DTYPES, help="of the activations (default: bfloat16 if the GPU has it)")
         task.add_argument("--from", dest="from_", metavar="MODEL", type=Path, help=about_start)
         task.add_argument("--validation", metavar="IMAGES", type=Path, help="validate on these (default: 5%% of all)")
         if "three_d" in TASKS[name]:

@@ -102,7 +102,7 @@ class Crops:
         parts = list(map(pages.planes, self.tickets.images.tolist(), self.windows(pages)))
         sizes = np.array([part.shape[1:] for part in parts], int).reshape(-1, len(self.size))
         starts = np.cumsum([0, *(part.size for part in parts)])[:-1]
-        pixels = np.concatenate([np.empty(0, np.float32), *(part.ravel() for part in parts)])
+        pixels = np.concatenate([np.empty(0), *parts], axis=None, dtype=np.float32)
         return pixels, self.rows(starts, sizes, np.minimum(self.origins, 0))
 
     def on_host(self, pages: Pages) -> Batch:

@@ -1,9 +1,11 @@
 """Training batches, cut on the device from the pages that it holds."""
 
 import math
+import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +27,9 @@ from .sampling import Sampler, Tickets
 
 MOST_HELD = 2**31 - 1  # elements, which a row counts in 32 bits
 DESCRIBED_STEPS = 64  # at once, since describing one takes as many calls to NumPy
+WORTH_A_THREAD = 0.01  # seconds for those. Less is hidden by the steps that the device has yet to run
 MOST_THREADS = 8
-UPLOAD_ELEMENTS = 2**20  # pages go to the device in parts of this size, so that little memory is pinned
+UPLOAD_ELEMENTS = 2**20  # pages go to the device in parts of this size, to make few copies and pin little memory
 
 
 class _Program(NamedTuple):
@@ -56,8 +59,14 @@ class Feed:
         steps = DESCRIBED_STEPS if self._held else 1
         chosen = (np.arange(steps)[:, None] * count + np.array(own, int)).ravel()
         tickets = (each[chosen] for each in self._sampler.tickets(start, steps * count))
-        threads = 1 if self._held else min(MOST_THREADS, max(usable_cores() - 1, 1))
-        with closing(map_ahead(partial(self._described, steps), tickets, threads)) as coming:
+        began, described = time.thread_time(), partial(self._described, steps)
+        first = described(next(tickets))
+        slow = not self._held or time.thread_time() - began > WORTH_A_THREAD
+        yield from first
+        threads = min(MOST_THREADS, max(usable_cores() - 1, 1))
+        with closing(
+            map_ahead(described, tickets, threads) if slow else (described(each) for each in tickets)
+        ) as coming:
             for batches in coming:
                 yield from batches
 
@@ -124,12 +133,14 @@ class Feed:
         return _Program(memory["rows"], backend.compile(tasks))
 
     def _hold(self, elements: int) -> Memory:
-        held = self._backend.allocate(4 * elements)
+        held, filled, waiting = self._backend.allocate(4 * elements), 0, list[Array]()
         for image in np.sort(self._sampler.images).tolist():
-            planes = self._pages.planes(
-                image, tuple(slice(0, size) for size in self._pages.sizes[image].tolist())
-            ).ravel()
-            for first in range(0, planes.size, UPLOAD_ELEMENTS):
-                part = planes[first : first + UPLOAD_ELEMENTS]
-                self._backend.write(held.slice(4 * (int(self._starts[image]) + first), part.nbytes), part)
+            waiting.append(self._pages.planes(image, tuple(map(slice, repeat(0), self._pages.sizes[image].tolist()))))
+            end = int(self._starts[image]) + waiting[-1].size
+            if end - filled >= UPLOAD_ELEMENTS or end == elements:
+                joined = np.concatenate(waiting, axis=None, dtype=np.float32)
+                for part in np.split(joined, range(UPLOAD_ELEMENTS, joined.size, UPLOAD_ELEMENTS)):
+                    self._backend.write(held.slice(4 * filled, part.nbytes), part)
+                    filled += part.size
+                waiting = []
         return held

@@ -52,6 +52,13 @@ def check_rate(name: str, value: Any) -> Rate:
     return checks.function("a schedule", value, "step") if callable(value) else checks.non_negative(name, value)
 
 
+def with_rate(optimizer: "Optimizer", rate: Any) -> "Optimizer":
+    """As `replace`, without checking the other settings again, since a rate may be set at every step."""
+    changed = object.__new__(type(optimizer))
+    vars(changed).update(vars(optimizer), rate=check_rate("rate", rate))
+    return changed
+
+
 def rate_at(rate: Rate, step: int) -> float:
     return checks.non_negative(f"the schedule's rate at step {step}", rate(step)) if callable(rate) else rate
 

@@ -18,7 +18,7 @@ from ..formats.model import ModelRecord
 from ..graph.graph import Graph
 from ..graph.losses import Loss, parse_losses
 from ..graph.lowering import Lowering
-from ..graph.optimizers import DEFAULT_OPTIMIZER, Rate, rate_at
+from ..graph.optimizers import DEFAULT_OPTIMIZER, Rate, rate_at, with_rate
 from ..interchange.arrays import Array
 from ..runtime import edges
 from ..runtime.batch import StepLoss
@@ -105,9 +105,9 @@ class Network(Lifecycle):
     def rate(self, rate: Rate) -> None:
         with self._planned() as plans:
             if state := plans.model.state:
-                state.optimizer = dataclasses.replace(state.optimizer, rate=rate)
+                state.optimizer = with_rate(state.optimizer, rate)
             else:
-                plans.start_optimizer(dataclasses.replace(DEFAULT_OPTIMIZER, rate=rate))
+                plans.start_optimizer(with_rate(DEFAULT_OPTIMIZER, rate))
 
     # Training and prediction
 

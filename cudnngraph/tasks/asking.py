@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..core import checks
 from ..core.errors import ArgumentError
@@ -56,6 +57,7 @@ class Asked:
     three_d: bool = False
     upright: bool = False
     levels: str | None = None
+    dtype: Any = None
 
     def __post_init__(self) -> None:
         if checks.text("task", self.task) not in TASKS:
@@ -82,7 +84,7 @@ class Asked:
         ranks = world() if self.distributed else ALONE
         first, units = ranks.rank == 0, self._given("minutes", "steps", "epochs")
         budget = Budget(units[0], getattr(self, units[0])) if units else None  # type: ignore[arg-type]
-        how = Options(self.axes, self.ignore, self.upright, self.levels, self.three_d)
+        how = Options(self.axes, self.ignore, self.upright, self.levels, self.three_d, self.dtype)
         request = Request(self.out, self.device, budget, self.batch, self.seed, self.resume, how, self.from_)
         with ranks.failing_together(), warnings.catch_warnings(action=None if first else "ignore"):
             train(partial(self._job, first), request, ranks, _say if first else lambda line: None)

@@ -15,6 +15,7 @@ import numpy as np
 from ..builder import Builder, Value
 from ..core.checks import Dims
 from ..core.errors import FormatError, blaming
+from ..core.flags import DataType
 from ..core.wording import show_names
 from ..data.channels import Channels, with_channels
 from ..data.collection import Collection, Pixels
@@ -103,6 +104,7 @@ class Job(ABC):
         given |= {"orientation": self._orientation, "filled": self._filled}
         given |= {"adopted": self.options.adopted, "validation": sum(each.held for each in self.collection.sources)}
         given |= {"voxel": self._voxel, "turns": None if "swap" in self._turns else self._turns}
+        given |= {"precision": self.options.dtype is not DataType.FLOAT32 and self.options.dtype}
         facts = {"range": self.levels.full_range, "levels": self._levels_mode, "stains": self.channels.stains}
         return facts | {name: value for name, value in given.items() if value}
 
@@ -115,7 +117,7 @@ class Job(ABC):
 
     @abstractmethod
     def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
-        """How samples are made from the `planes`. It is asked for many steps at once, in another thread."""
+        """How samples are made from the `planes`. It is asked for many steps at once, and from any thread."""
 
     @abstractmethod
     def tally(self, batch: Batch, y: Array) -> Array:
@@ -274,7 +276,7 @@ class Job(ABC):
         return self.levelling.measure(self._runs(source, page))
 
     def _new_levelling(self) -> Levelling | None:
-        if self._levels_mode == "fixed" and not self._gaps:
+        if self._levels_mode == "fixed" and not (self._gaps or self.options.narrow):
             return None
         marks = [
             to_float(np.array(each.nodata).astype(each.dtypes[0]))

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ..core import checks
 from ..core.errors import ArgumentError, FormatError, UnsupportedError
+from ..core.flags import DataType
 from ..data.channels import Channels
 from ..formats.model import ModelRecord
 from .reading import PLANES, Reader
@@ -23,11 +24,13 @@ class Options:
     upright: bool = False
     levels: str | None = None
     volumes: bool = False
+    dtype: DataType | None = None  # of the activations
     earlier: ModelRecord | None = None  # the checkpoint that is resumed
     start: ModelRecord | None = None  # the model that a new run starts from
 
     def __post_init__(self) -> None:
         checks.fields(self, axes=checks.optional(parse_axes), upright=checks.boolean, volumes=checks.boolean)
+        checks.fields(self, dtype=checks.optional(DataType.parse_real))
         checks.fields(self, ignore=checks.optional(lambda name, value: checks.integer(name, value, -(2**63), 2**64)))
         if self.levels not in (None, *LEVELS):
             raise ArgumentError(f"levels must be {' or '.join(LEVELS)}, not {self.levels!r}.")
@@ -69,6 +72,11 @@ class Options:
             raise ArgumentError(f"the model of --from has --levels {levels}, and keeps that. Leave out --levels.")
         return replace(self, start=start, levels=self.levels or levels)
 
+    @property
+    def narrow(self) -> bool:
+        """16 bits would lose the detail of images with a large offset, so the sampler scales them beforehand."""
+        return bool(self.dtype and self.dtype.itemsize == 2 and not self.adopted)
+
     def reader(self) -> Reader:
         return Reader(self.axes, None, self.upright, self.orientation, self.volumes, slabs=True)
 
@@ -80,6 +88,7 @@ class Options:
             "ignore": masks.get("ignore") if isinstance(masks, dict) else None,
             "upright": facts.get("upright", False),
             "levels": facts.get("levels", "fixed"),
+            "dtype": facts.get("precision", earlier.graph.dtype),
         }
         for name, value in before.items():
             now = getattr(self, name)

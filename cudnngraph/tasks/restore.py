@@ -69,7 +69,7 @@ class Restore(Job):
         spread = self._targets.spread
         usual = USUAL_SPREADS[0] < spread.max() < USUAL_SPREADS[1]
         self._balanced = (spread.max() > UNEVEN * spread.min() or not usual) and not options.of_first_release
-        self._balanced &= not options.adopted
+        self._balanced = (self._balanced or options.narrow) and not options.adopted
         self._unit = float(spread.max()) if usual else 1.0  # the spread of what the loss is taken on
         self._factors = spread / self._unit if self._balanced else np.ones_like(spread)
         self._shares = np.ones_like(spread) if options.of_first_release else self._targets.shares

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from ..core.errors import DivergenceError
+from ..core.flags import DataType
 from ..core.lazy import cached_property
 from ..core.wording import show_dims
 from ..data.feed import Feed
@@ -26,7 +27,7 @@ from ..system.progress import progress_bar
 from ..training.log import write_log
 from ..training.loop import History, Loop
 from ..training.ranks import Ranks
-from . import pictures, run_folder, samples, starting
+from . import pictures, run_folder, samples, sizing, starting
 from .best import Best
 from .budget import Clock
 from .job import Job
@@ -52,12 +53,15 @@ def train(make_job: Callable[[Options], Job], request: Request, ranks: Ranks, sa
         options = options.resuming(starting.checkpoint_in(request.folder))
     elif request.start:
         options = options.starting(saved.read(request.start, for_training=True))
+    handle = ranks.handle(request.device)
+    options = starting.with_dtype(options, handle)
+    ranks.require_same(f"--dtype {options.dtype}", "Give it, so that unlike devices agree.")
     job = make_job(options)
     ranks.require_same(f"images with the checksum {job.collection.checksum}", "Give every rank the same files.")
     with run_folder.claimed(request.folder, begun) if first else nullcontext():
         if request.resume and not begun:
             say(f"{request.folder} has no checkpoint yet, so the run starts from the beginning.")
-        network, settings = (starting.resumed if begun else starting.fresh)(job, request, ranks)
+        network, settings = (starting.resumed if begun else starting.fresh)(job, request, handle, ranks)
         if settings.batch < ranks.size:
             warnings.warn(
                 f"a batch of {settings.batch} leaves some of {ranks.size} ranks idle. Raise --batch.", stacklevel=1
@@ -130,7 +134,9 @@ class Training:
         held = "none to spare, so it validates on what it trains on"
         if self._validation is not self._training:
             held = f"{self._validation.image_count:,} to validate on"
-        where = self._network.builder.handle.device + f", in {ranks.size} processes" * (ranks.size > 1)
+        b = self._network.builder
+        where = b.handle.device + f" in {b.dtype}" * (b.dtype is not DataType.FLOAT32)
+        where += f", in {ranks.size} processes" * (ranks.size > 1)
         self._say(f"{self._job.describe()}.")
         self._say(f"Images: {self._training.image_count:,} to train on, and {held}.")
         self._say(f"Network: {weights:,} weights, on {where}. Batch: {settings.batch} of {show_dims(self._dims[1:])}.")
@@ -194,7 +200,9 @@ class Training:
             checkpoint.write(self._folder / MODEL_FILE, self._whole_model(run=settings.to_json()))
 
     def _whole_model(self, **facts: object) -> ModelRecord:
-        return self._job.whole_model(dataclasses.replace(to_record(self._network), task={**self._facts, **facts}))
+        """A network in 16 bits has its weights in float32, and is saved as that, so that any device opens it."""
+        record = dataclasses.replace(to_record(self._network), task={**self._facts, **facts})
+        return self._job.whole_model(sizing.retyped(record, record.graph.dtype.master))
 
     def _draw(self) -> None:
         if self._first and self._history["step"]:

@@ -92,6 +92,7 @@ def feed_of(handle, sizes, size, mirrors):
     [([(20, 13), (3, 30), (9, 9), (1, 1)], (9, 9), True), ([(5, 9, 9), (2, 4, 12), (1, 1, 1)], (3, 6, 7), False)],
 )
 def test_every_device_makes_the_host_s_crops(b, monkeypatch, held, sizes, size, mirrors):
+    monkeypatch.setattr("cudnngraph.data.feed.UPLOAD_ELEMENTS", 700)
     if not held:
         monkeypatch.setattr(b.handle._backend, "room_for_data", lambda: 0)
     feed, on_host = feed_of(b.handle, sizes, size, mirrors)

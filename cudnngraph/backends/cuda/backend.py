@@ -44,6 +44,9 @@ class CudaBackend(Planner):
         self.gpu, self.device = index, f"cuda:{index}"
         self.description = f"{gpu.name}, {libraries}"
         self.fingerprint = f"{self.description}, sm_{gpu.sm}, {gpu.multiprocessors} multiprocessors"
+        has_bfloat16 = gpu.sm >= 80  # on its tensor cores
+        self.quickest_dtype = DataType.BFLOAT16 if has_bfloat16 else DataType.FLOAT32
+        self.speed = gpu.multiprocessors * (2 if has_bfloat16 else 0.5)  # a guess: two cores do 0.25 TFLOP/s
 
     def allocate(self, nbytes: int) -> Memory:
         try:

@@ -24,9 +24,9 @@ class DriverError(DeviceError):
 def _call(api: Any, function: str, *arguments: object) -> Any:
     """Call the driver and return its result: nothing, one value or a list."""
     status, *results = getattr(api, function)(*arguments)
-    if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise OutOfMemoryError(f"{function} ran out of memory.")
-    if status != api.CUresult.CUDA_SUCCESS:
+    if status != 0:  # CUDA_SUCCESS
+        if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise OutOfMemoryError(f"{function} ran out of memory.")
         raise DriverError(f"{function} failed with {status.name}.")
     return results[0] if len(results) == 1 else results or None
 
