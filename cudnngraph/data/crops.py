@@ -38,9 +38,9 @@ class View:
     """One array of a batch: clip(gain * (planes + noise) + offset + slope . position, limit), with 0 for NaN."""
 
     planes: range
-    gain: ArrayLike = 1.0  # it and the offset are broadcast to (samples, channels)
-    offset: ArrayLike = 0.0
-    slope: ArrayLike = 0.0  # (samples, channels, rank), for each pixel along the page's axes
+    gain: float | Array = 1.0  # it and the offset are broadcast to (samples, channels)
+    offset: float | Array = 0.0
+    slope: float | Array = 0.0  # (samples, channels, rank), for each pixel along the page's axes
     limit: float = math.inf
     noise: NoiseLaw | None = None
     blind: Literal["hide", "mark"] | None = None

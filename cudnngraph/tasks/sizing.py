@@ -73,7 +73,7 @@ def retyped(model: ModelRecord, dtype: DataType) -> ModelRecord:
 
 def _grown(recipe: Recipe, name: str, factor: float) -> Recipe:
     if name != "widths":
-        return replace(recipe, **{name: factor * getattr(recipe, name)})  # type: ignore[arg-type]
+        return replace(recipe, **{name: factor * getattr(recipe, name)})
     # Adam moves every weight about as far, so a wider layer's sums move further.
     widths = tuple(round(factor * width) for width in recipe.widths)
     return replace(recipe, widths=widths, rate=recipe.rate / math.sqrt(factor))

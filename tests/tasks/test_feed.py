@@ -14,6 +14,7 @@ from cudnngraph.data.feed import Feed
 from cudnngraph.data.sampling import Sampler, Tickets
 from cudnngraph.graph.cropping import FLIP_X, FLIP_Y, FLIP_Z, SWAP
 from cudnngraph.runtime.handle import using
+from tests.tasks.scenes import discs, folder_of, scene
 
 
 def pages_of(arrays):
@@ -109,3 +110,19 @@ def test_every_device_makes_the_host_s_crops(b, monkeypatch, held, sizes, size, 
             got = read().view(tensors[role].dtype).reshape(tensors[role].shape)
             np.testing.assert_allclose(got, getattr(wanted, role)[0][1:4], atol=2e-6)
     assert np.array_equal(batch.x[0], wanted.x[0][1:4]) and bool(feed._held) == held
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("task", ["segment", "denoise"])
+def test_a_task_learns_the_same_from_pages_that_do_not_fit(succeed, monkeypatch, tmp_path, task):
+    """Hot pixels and the noise's deviations go by their neighbours, which a crop's own pixels may not hold."""
+    images = np.array([scene(seed, (64, 48), 0.1) for seed in range(6)])
+    images[:, 20, 20:23:2], images[:, 40, 30] = 1000, np.nan
+    masks = folder_of(tmp_path / "masks", (discs(seed, (64, 48)) * 1.0 for seed in range(6)))
+    options = ("--targets", masks) if task == "segment" else ("--self-supervised",)
+    train = "train", task, folder_of(tmp_path / "images", images, ".tif", dtype="float32"), *options, "--steps", 12
+    succeed(*train, "--out", tmp_path / "held")
+    monkeypatch.setattr("cudnngraph.backends.host.MOST_DATA_BYTES", 0)
+    succeed(*train, "--out", tmp_path / "sent")
+    assert len({(tmp_path / name / "model.safetensors").read_bytes() for name in ("held", "sent")}) == 1
