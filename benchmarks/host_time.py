@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ import numpy as np
 
 from cudnngraph import cli
 from cudnngraph.backends.cuda.nvidia import loading
+from cudnngraph.backends.cuda.nvidia.driver import Context
 from cudnngraph.runtime.tuning.tuner import Settings
 from cudnngraph.tasks.budget import Clock
 from cudnngraph.tasks.run import Training
@@ -52,7 +52,7 @@ class Meter:
         steps = self._until_checkpoint(clock, stop_requested)
         yield next(steps)  # which may make a program
         self.counts.clear()
-        with self.idling(CONTEXT_CALLS) if self.seconds else nullcontext():
+        with Context(), self.idling(CONTEXT_CALLS):  # the calls that are still simulated need a current one
             start = time.perf_counter()
             for factor in steps:
                 self.counts["steps"] += 1
@@ -85,7 +85,7 @@ def main() -> None:
         command = "train", "denoise", str(options.images), "--out", folder, "--device", "cuda"
         if status := cli.main([*command, "--batch", options.batch, "--steps", options.steps]):
             raise SystemExit(status)
-    times, steps = [1000 * each for each in meter.seconds[1:]], meter.counts.pop("steps")
+    times, steps = [1000 * each for each in meter.seconds[1:]], meter.counts.pop("steps")  # the first makes events
     print(f"\nA step takes the host {statistics.mean(times):.3f} ms (stretches: {min(times):.3f} to {max(times):.3f}).")
     print(f"It uploads {meter.counts.pop('bytes') / steps:,.0f} bytes, and calls the driver this often:")
     for name, count in meter.counts.most_common():
