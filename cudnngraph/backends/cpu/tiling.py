@@ -6,6 +6,7 @@ down, and y one if it goes up. Nothing is transformed across planes, so each dep
 """
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -197,7 +198,7 @@ def runs_of(tiling: Tiling, most: int, sharers: int, input_cost: float) -> Runs:
 def tiles_of(tiling: Tiling, runs: Runs, block: int) -> Array:
     """(runs, layers, span) of the C++ struct Tile."""
     rank, box = len(runs.box), np.reshape(runs.box, (-1, 1, 1, 1))
-    within = np.indices(np.add(runs.box, (*tiling.reach[: rank - 1], 0))).reshape(rank, 1, 1, -1)
+    within = np.indices(tuple(map(operator.add, runs.box, (*tiling.reach[: rank - 1], 0)))).reshape(rank, 1, 1, -1)
     *places, rest = np.indices(tuple(map(count_items, tiling.grid, runs.box))).reshape(rank, -1, 1, 1) * box + within
     places += np.unravel_index(rest, (rest.max() + 1, *tiling.counts[rank:]))[: 5 - rank]
 
