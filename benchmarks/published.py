@@ -95,6 +95,7 @@ def _measure(bench: Bench, name: str, path: Path, cache: str) -> Outcome:
     our_peak = bench.probe("ours_published", path, name, cache=cache)  # which tunes it
 
     network, x = cg.load(path, handle), xs if len(xs) > 1 else xs[0]
+    network.load_state_dict({key: each.numpy() for key, each in model.build().state_dict().items()})
     network.init_hidden_layers()
     with mock.patch.dict(os.environ, CUDNNGRAPH_CACHE_DIR=cache):
         network.init_workspace()

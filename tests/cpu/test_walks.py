@@ -45,6 +45,32 @@ def test_an_output_its_loss_and_its_gradient_are_one_walk(case, cpu, monkeypatch
         assert_all_close(got, after_a_step(case, "reference", alpha)[1], BOUNDS[case.dtype])
 
 
+@each_set_and_count
+@pytest.mark.parametrize("dims", [(2, 19, 23, 25), (3, 40, 131), (2, 1, 9, 9), (5, 12)], ids=str)
+def test_the_passes_of_a_layer_norm_are_phases_of_a_walk(dims, cpu):  # noqa: F811
+    def build(b, x):
+        h = b.scale(2)(x)
+        return b.add()(b.activation("gelu")(b.layer_norm()(h)), h)
+
+    case = Case("layer_norm", dims, build, loss="mse")
+    rig, got = after_a_step(case, cpu, 1)
+    (segment,) = rig.net._plans.main.step_program(()).segments
+    phases = [each.arguments.get("phase_count", 0) for each in segment.holds if isinstance(each, Launch)]
+    assert max(phases) >= 3
+    assert_all_close(got, after_a_step(case, "reference", 1)[1], BOUNDS[case.dtype])
+
+
+@each_set_and_count
+@pytest.mark.parametrize("function", ["sin", "cos"])
+def test_waves_are_accurate_near_their_zeros_and_far_from_the_origin(function, cpu):  # noqa: F811
+    random = np.random.default_rng(0)
+    rows = [random.normal(size=4000) * size for size in (1e-3, 1, 100, 2e4, 1e9)] + [np.arange(4000) * np.pi / 2]
+    x, b = np.float32(rows).reshape(6, 8, 500), cg.Builder(cpu)
+    given = b.input(x.shape)
+    got = cg.Network(given, b.elementwise(function)(given)).predict(x)
+    np.testing.assert_allclose(got, getattr(np, function)(np.float64(x)), rtol=3e-7, atol=1e-11)
+
+
 def test_random_steps_in_overlapping_memory():
     """The arena may give a step's output the memory of any array that an earlier step has finished with."""
     backend, dims, real = cg.Handle("cpu")._backend, (2, 11, 30, 50), cg.DataType.FLOAT32

@@ -1,7 +1,7 @@
 """Map, Reduce, Load and Store, as the stages of native/kernels/walk.h. Neighbours share one pass over memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ class Place(NamedTuple):
     row: int
     block: int
     position: int
+    ahead: int = 0
 
 
 class Access(NamedTuple):
@@ -50,17 +51,27 @@ class Route:
 
     space: Space
     by_samples: bool  # a row is a sample, and not the whole batch of single pixels
-    across_channels: bool  # an item takes every block
+    across_channels: bool  # an item takes every block, and each step is a phase
+    folds_channels: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, step: Step) -> "Route | None":
         if not isinstance(step, Map | Load | Store):
             return None
         space = step.space if isinstance(step, Map) else Space.of(step.x)
+        pixels, leaves = space._replace(channels=1), step.leaves if isinstance(step, Map) else []
+        statistics = any(isinstance(each, Dense) and each.temporary and Space.of(each) == pixels for each in leaves)
+        across = statistics and space.pixels > 1 and any(isinstance(each, Slot) for each in leaves)  # as in a layer norm
         if not isinstance(step, Reduce):
-            return cls(space, space.pixels > 1, False)
-        per_pixel = step.kept == space._replace(channels=1) != Space() and step.combine is not Combine.MOMENTS
-        return cls(space, space.pixels > 1 or (step.kept.samples > 1 and not per_pixel), per_pixel)
+            return cls(space, space.pixels > 1, across)
+        per_pixel = step.kept == pixels != Space() and step.combine is not Combine.MOMENTS
+        return cls(space, space.pixels > 1 or (step.kept.samples > 1 and not per_pixel), per_pixel or across, per_pixel)
+
+    def serves(self, step: Step, own: "Route") -> bool:
+        """A Map has no sums, so it can take another route than its own."""
+        if self.across_channels and type(step) is Map and self.by_samples == own.by_samples:
+            return own.space in (self.space, self.space._replace(channels=1))
+        return self == own
 
 
 def gathered(tasks: Sequence[Task], machines: Mapping[DataType, Machine]) -> Iterator["Task | Walk"]:
@@ -68,13 +79,12 @@ def gathered(tasks: Sequence[Task], machines: Mapping[DataType, Machine]) -> Ite
     walk = None
     for task in (_across_lanes(each, machines) for each in tasks):
         route = Route.of(task.step)
-        accesses = _accesses(task, route.space) if route else []
-        if walk and not (route == walk.route and walk.can_take(accesses)):
+        if walk and not (route and walk.route.serves(task.step, route) and walk.can_take(task)):
             yield walk
             walk = None
         if route:
             walk = walk or Walk(route, machines[task.step.writes[0].dtype])
-            walk.take(task, accesses)
+            walk.take(task, route)
         else:
             yield task
     if walk:
@@ -101,13 +111,14 @@ def _across_lanes(task: Task, machines: Mapping[DataType, Machine]) -> Task:
     return replace(task, step=map_operands(step, spread))
 
 
-def _accesses(task: Task, space: Space) -> list[Access]:
+def _accesses(task: Task, route: Route) -> list[Access]:
     step = task.step
     totals = [each.array for total in step.totals for each in total] if isinstance(step, Reduce) else []
 
     def pattern(operand: Operand) -> object:
-        whole = Space.of(operand) == space and operand not in totals
-        return (Slot if isinstance(operand, Slot) else operand.broadcast_strides) if whole else None
+        whole = Space.of(operand) == route.space and operand not in totals
+        per_pixel = route.across_channels and Space.of(operand) == route.space._replace(channels=1)
+        return (Slot if isinstance(operand, Slot) else operand.broadcast_strides) if whole or per_pixel else None
 
     touched = (False, step.reads), (True, step.writes)
     return [Access(task[each], writes, pattern(each)) for writes, operands in touched for each in operands]
@@ -119,6 +130,7 @@ class Walk:
     def __init__(self, route: Route, machine: Machine) -> None:
         self.route, self.machine = route, machine
         self._stages: list[Launch] = []
+        self._phases: list[tuple[int, int]] = []  # the first stage of each, and its channels
         self._totals: list[Launch] = []  # these follow the walk
         self._accesses: list[Access] = []
         self._delivered: dict[Dense, tuple[Place, int]] = {}  # still in the cache; with the number of the stage
@@ -132,12 +144,15 @@ class Walk:
         self._segments = rows * count_items(self._length, self._segment_length)
         self._item_segments = max(1, chunk // self._length)
 
-    def can_take(self, accesses: Sequence[Access]) -> bool:
+    def can_take(self, task: Task) -> bool:
         has_room = self._packs <= BUFFER_PACKS // 2 and len(self._stages) < MOST_STAGES
-        return has_room and not any(new.collides(old) for new in accesses for old in self._accesses)
+        return has_room and not any(new.collides(old) for new in _accesses(task, self.route) for old in self._accesses)
 
-    def take(self, task: Task, accesses: Sequence[Access]) -> None:
-        self._accesses += accesses
+    def take(self, task: Task, own: Route) -> None:
+        self._accesses += _accesses(task, self.route)
+        if self.route.across_channels or not self._phases:
+            self._channels, self._packs, self._delivered = own.space.channels, 0, {}
+            self._phases.append((len(self._stages), self._channels))
         match step := task.step:
             case Load() if step.x in self._delivered:
                 self._map(Map(step.layer, "multiply", (step.x, step.alpha), (step.y,)), task)
@@ -146,18 +161,18 @@ class Walk:
             case Store():
                 self._deliver(self._slot(step.x, task), step.y, task)
             case Reduce():
-                fold = self._fold_channels if self.route.across_channels else self._fold_positions
+                fold = self._fold_channels if own.folds_channels else self._fold_positions
                 fold(step, self._map(step, task), task)
             case Map():
                 self._map(step, task)
 
     def launches(self) -> Launches:
-        groups = self.machine.blocks(self._channels) // self._item_blocks
-        names = "channels", "length", "segment_length", "segments", "item_segments", "item_blocks"
-        sizes = {name: getattr(self, f"_{name}") for name in names}
-        yield Launch(
-            "Walk", count_items(self._segments, self._item_segments) * groups, sizes, self._constants, self._stages
-        )
+        blocks, (firsts, channels) = self.machine.blocks(self.route.space.channels), zip(*self._phases, strict=True)
+        phases = indices(list(zip(firsts, (*firsts[1:], len(self._stages)), channels, strict=True)))
+        names = "length", "segment_length", "segments", "item_segments", "item_blocks"
+        sizes = {name: getattr(self, f"_{name}") for name in names} | {"blocks": blocks, "phase_count": len(phases)}
+        items = count_items(self._segments, self._item_segments) * blocks // self._item_blocks
+        yield Launch("Walk", items, sizes | {"phases": phases}, self._constants, self._stages)
         yield from self._totals
 
     def _map(self, step: Map, task: Task) -> list[Place]:
@@ -240,7 +255,9 @@ class Walk:
 
     def _slot(self, slot: Slot, task: Task) -> Place:
         row, _, position = self._strides(slot)
-        return Place(task[slot].address, 0, row, self.machine.slot_plane(slot), position)
+        plane = self.machine.slot_plane(slot)
+        ahead = plane if self._item_blocks > 1 else RUN * position
+        return Place(task[slot].address, 0, row, plane, position, ahead * (position > 0))
 
     def _buffer(self, varies: bool = True) -> Place:
         place = Place(0, self._packs * self.machine.block, 0, 0, self.machine.block * varies)

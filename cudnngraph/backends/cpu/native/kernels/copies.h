@@ -61,18 +61,27 @@ struct Rearrange : PlaneKernel {
     return channel / kBlock * x_plane + (sample * x_pixels + pixel) * kBlock + channel % kBlock;
   }
 
+  template <int... kLane>
+  CG_INLINE Pack picked(const Real* from, const Index* places, std::integer_sequence<int, kLane...>) {
+    return Pack{from[places[kLane]]...};
+  }
+
   void run(const Span& span) const override {
     const Index* const first = lanes + span.block * kBlock;
     const Index phase_mask = phases > 1 ? kBlock - 1 : 0, phase_stride = blocks * kBlock;
     const Pack empty = first_lanes<Pack>(lanes_of(span.block)) ? splat<Pack>(fill) : Pack{};
     bool whole = !kFlat && phases == 1;
     for (int c = 0; c < kBlock; ++c) whole = whole && first[c] >= 0 && first[c] == first[0] + c;
+    bool full = !kFlat;
+    for (Index at = 0; at < phases * kBlock; ++at) full = full && first[at / kBlock * phase_stride + at % kBlock] >= 0;
     Real* const to = y + span.block * plane;
     for (Index position = span.begin; position < span.end; ++position) {
       const Index place = places[position];
       Pack values = empty;
       if (place >= 0 && whole) {
         values = load<Pack>(x + place + first[0]);
+      } else if (place >= 0 && full) {
+        values = picked(x + place, first + (place & phase_mask) * phase_stride, Lanes<Pack>{});
       } else if (place >= 0) {
         const Index* const further = first + (place & phase_mask) * phase_stride;
         CG_UNROLL for (int c = 0; c < kBlock; ++c) {

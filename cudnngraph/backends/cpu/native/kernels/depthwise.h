@@ -27,7 +27,7 @@ struct PaddedTiles {
   // Some places of one phase: their offsets in the buffer, and in a plane of y.
   struct Batch {
     static constexpr int kMost = 128, kTogether = 8;
-    Index inputs[kMost], outputs[kMost], count = 0;
+    Index inputs[kMost + kRampSpare], outputs[kMost + kRampSpare], count = 0;
   };
 
   Axis axes[4];
@@ -49,6 +49,15 @@ struct PaddedTiles {
 
   void fill(const Real* x, Index group, const Tile& t, Real* buffer) const {
     fill_axis<0>(x + group * (kLanes / kBlock) * x_plane, to_second(group, x_plane), t, 0, true, buffer);
+  }
+
+  // Asks for the lines of a group at some of a batch's places, so that they arrive while the sums are computed.
+  void prefetch(const Real* slot, Index plane, Index group, const Index* places, Index count) const {
+    const Real* const first = slot + group * (kLanes / kBlock) * plane;
+    CG_UNROLL_4 for (Index p = 0; p < count; p += 2) {
+      __builtin_prefetch(first + places[p], 0, 2);
+      if (kLanes > kBlock) __builtin_prefetch(first + plane + places[p], 0, 2);
+    }
   }
 
   // Calls `visit(phase, batch)` on all of a tile.
@@ -81,17 +90,20 @@ struct PaddedTiles {
   template <int kAxis, class Visit>
   void list(const Tile& t, const Phase& phase, Index input, Index pixel, Batch& batch, Visit& visit) const {
     const Axis a = axes[kAxis];
-    Index at = t.from[kAxis] * a.y_step + phase.start[kAxis], count = batch.count;
-    for (const Index end = smaller(t.to[kAxis] * a.y_step, a.y_size); at < end; at += a.y_step) {
+    const Index end = smaller(t.to[kAxis] * a.y_step, a.y_size), step = a.x_step * a.pitch;
+    for (Index at = t.from[kAxis] * a.y_step + phase.start[kAxis]; at < end;) {
       if constexpr (kAxis < 3) {
         list<kAxis + 1>(t, phase, input, pixel * a.y_size + at, batch, visit);
+        at += a.y_step, input += step;
       } else {
-        batch.inputs[count] = input, batch.outputs[count] = (pixel * a.y_size + at) * kBlock;
-        if (++count == Batch::kMost) batch.count = count, visit(phase, batch), count = 0;
+        const Index left = a.y_step == 1 ? end - at : (end - at - 1) / a.y_step + 1;
+        const Index count = smaller(left, Batch::kMost - batch.count);
+        ramp(batch.inputs + batch.count, input, step, count);
+        ramp(batch.outputs + batch.count, (pixel * a.y_size + at) * kBlock, a.y_step * kBlock, count);
+        at += count * a.y_step, input += count * step, batch.count += count;
+        if (batch.count == Batch::kMost) visit(phase, batch), batch.count = 0;
       }
-      input += a.x_step * a.pitch;
     }
-    if (kAxis == 3) batch.count = count;
   }
 };
 
@@ -113,6 +125,9 @@ struct DepthwiseGather : Finisher {
     tiling->each_batch(tile, [&](const PaddedTiles::Phase& phase, const PaddedTiles::Batch& batch) {
       alignas(64) Real sums[PaddedTiles::Batch::kMost][kLanes];
       for (Index first = 0; first < batch.count; first += kTogether) {
+        const Index some = smaller<Index>(kTogether, batch.count - first);
+        tiling->prefetch(y, y_plane, group, batch.outputs + first, some);
+        if (y_plane == tiling->x_plane) tiling->prefetch(x, y_plane, group + 1, batch.outputs + first, some);
         Wide partial[kTogether] = {};
         const Real* corners[kTogether];
         CG_UNROLL for (int p = 0; p < kTogether; ++p) {
@@ -165,6 +180,7 @@ struct DepthwiseCorrelate : Kernel {
           const Real* shifted[kTaps];
           CG_UNROLL for (int t = 0; t < kTaps; ++t) shifted[t] = buffer + taps[smaller<Index>(t, count - 1)].offset;
           for (Index p = 0; p < batch.count; ++p) {
+            if (taps == phase.first) tiling->prefetch(p % 2 ? x : dy, dy_plane, group + 1, batch.outputs + p, 1);
             CG_UNROLL for (int t = 0; t < kTaps; ++t) sums[t] += load<Wide>(shifted[t] + batch.inputs[p]) * errors[p];
           }
           CG_UNROLL for (int t = 0; t < kTaps; ++t) {

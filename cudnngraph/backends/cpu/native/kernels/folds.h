@@ -14,13 +14,14 @@ CG_INLINE V combined(V a, V b) {
 
 // Of term(x, centre) for `count` Packs x that are `step` apart, in several chains so that none waits for another.
 template <int kCombine, class Term>
-CG_INLINE Pack over_run(const Real* from, Index step, Index count, Pack centre, Term term) {
+CG_INLINE Pack over_run(const Real* from, Index step, Index count, Pack centre, Term term, Index ahead = 0) {
   constexpr int kChains = 4, kPacks = kChains * kLanes / kBlock;
   const Wide none = no_terms<Wide>(kCombine).value, centres = cycled<kBlock>((const Real*)&centre, Lanes<Wide>{});
   Wide chains[kChains] = {none, none, none, none};
   Index p = 0;
   for (; step && p + kPacks <= count; p += kPacks) {
     CG_UNROLL for (int i = 0; i < kChains; ++i) {
+      if (ahead) __builtin_prefetch(from + p * kBlock + i * kLanes + ahead, 0, 2);
       chains[i] = combined<kCombine>(chains[i], term(load<Wide>(from + p * kBlock + i * kLanes), centres));
     }
   }
@@ -41,7 +42,8 @@ struct FoldPositions : Stage {
   void take(const Run& run) const override {
     const Real* const from = places->of(run);
     const Index step = places->position, count = run.count;
-    Pack value = over_run<kCombine == kMax ? kMax : kSum>(from, step, count, Pack{}, [](auto x, auto) { return x; });
+    const auto itself = [](auto x, auto) { return x; };
+    Pack value = over_run<kCombine == kMax ? kMax : kSum>(from, step, count, Pack{}, itself, places->ahead);
     Pack offset = {}, squares = {};
     if (kCombine == kMoments) {  // about the mean as Real rounds it, which `offset` then corrects
       value /= Real(count);
@@ -115,7 +117,8 @@ struct FoldChannels : Stage {
     const Index step = places[0].position, count = run.count;
     const Pack none = no_terms<Pack>(kCombine).value;
     const MaskOf<Pack> used = first_lanes<Pack>(run.lanes);
-    const auto with_this_block = [=, first = run.block == 0](Index p) {
+    const auto with_this_block = [=, first = run.block == 0, ahead = places[0].ahead](Index p) {
+      __builtin_prefetch(from + p * step + ahead, 0, 2);
       const Pack term = used ? load<Pack>(from + p * step) : none;
       return first ? term : combined<kCombine>(load<Pack>(so_far + p * kBlock), term);
     };

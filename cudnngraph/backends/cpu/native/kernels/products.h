@@ -66,6 +66,14 @@ struct MatMul : Kernel {
       if (a.packed(head, top + r, rows - r)) {
         for (Index k = 0; k < count; ++k) store(to[k] + r, load<Pack>(row + (first + k) * kBlock));
         r += kBlock;
+      } else if (a.transposed && a.channels % kBlock == 0 && rows - r >= kBlock) {
+        for (Index k = 0; k < count; k += kBlock) {
+          Pack square[kBlock];
+          CG_UNROLL for (int i = 0; i < kBlock; ++i) square[i] = load<Pack>(row + a.column(head, first + k) + i * kBlock);
+          transpose(square);
+          CG_UNROLL for (int i = 0; i < kBlock; ++i) store(to[k + i] + r, square[i]);
+        }
+        r += kBlock;
       } else {
         for (Index k = 0; k < count; ++k) to[k][r] = r < rows ? row[a.column(head, first + k)] : 0;
         ++r;

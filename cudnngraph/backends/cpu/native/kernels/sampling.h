@@ -201,9 +201,9 @@ struct MaxPoolGradient : PoolingKernel {
  private:
   void finish(Index block, Index first, Index last) const {
     constexpr Index kMost = 128;
-    for (Index places[kMost]; (rest.addend || rest.activated) && first < last; first += kMost * kBlock) {
+    for (Index places[kMost + kRampSpare]; (rest.addend || rest.activated) && first < last; first += kMost * kBlock) {
       const Index count = smaller(kMost, (last - first) / kBlock);
-      for (Index p = 0; p < count; ++p) places[p] = first - block * x_plane + p * kBlock;
+      ramp(places, first - block * x_plane, kBlock, count);
       rest.finish(block, rest.y + first, kBlock, lanes_of(block), places, count);
     }
   }

@@ -127,6 +127,16 @@ CG_INLINE MaskOf<V> first_lanes(Index count) {
   return numbers < Real(count);
 }
 
+// start, start + step, ...: a register at a time, so it runs over by less than kRampSpare.
+constexpr int kRampSpare = kVectorBytes / sizeof(Index);
+CG_INLINE void ramp(Index* to, Index start, Index step, Index count) {
+  typedef Index Several __attribute__((vector_size(kVectorBytes), aligned(sizeof(Index))));
+  Several values;
+  CG_UNROLL for (int i = 0; i < kRampSpare; ++i) values[i] = i;
+  values = values * step + start;
+  for (Index i = 0; i < count; i += kRampSpare, values += kRampSpare * step) *reinterpret_cast<Several*>(to + i) = values;
+}
+
 template <class V>
 CG_INLINE double lane_sum(V v) {
   double sum = 0;

@@ -89,14 +89,35 @@ CG_INLINE V erf_of(V x) {
   return x < 0 ? negative : -negative;
 }
 
+// sin(x + kQuarters * pi / 2), by Taylor's series about the nearest multiple of pi / 2.
+template <int kQuarters, class V>
+CG_INLINE V wave_of(V x) {
+  typedef double Doubles __attribute__((vector_size(kWidth<V> * sizeof(double))));
+  constexpr Real kRounder = 12582912, kLargest = 1e5;  // beyond which double is too short to take the multiple off
+  const MaskOf<V> large = abs_of(x) > kLargest;
+  bool any = !kIsFloat;
+  CG_UNROLL for (int lane = 0; lane < kWidth<V>; ++lane) any |= large[lane] != 0;
+  if (any) return each_lane(x, [](Real each) { return kQuarters ? cg::cos_of(each) : cg::sin_of(each); });
+  const V shifted = x * Real(0.6366197723675814) + kRounder;
+  const Doubles multiple = __builtin_convertvector(shifted - kRounder, Doubles) * 1.5707963267948966;
+  const V r = __builtin_convertvector(__builtin_convertvector(x, Doubles) - multiple, V);
+  const MaskOf<V> quarter = (MaskOf<V>)shifted + kQuarters, even = (quarter & 1) == 0;
+  V series = splat<V>(1);
+  CG_UNROLL for (int n = 10; n > 0; n -= 2) {
+    series = 1 - series * (r * r) * (even ? splat<V>(Real(1) / (n * (n + 1))) : splat<V>(Real(1) / (n * (n - 1))));
+  }
+  series = even ? series * r : series;
+  return (quarter & 2) == 0 ? series : -series;
+}
+
 template <class V>
 CG_INLINE V sin_of(V x) {
-  return each_lane(x, [](Real each) { return cg::sin_of(each); });
+  return wave_of<0>(x);
 }
 
 template <class V>
 CG_INLINE V cos_of(V x) {
-  return each_lane(x, [](Real each) { return cg::cos_of(each); });
+  return wave_of<1>(x);
 }
 
 template <class V>

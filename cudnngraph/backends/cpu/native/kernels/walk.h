@@ -23,6 +23,7 @@ struct Run {
 struct Place {
   Real* array;
   Index offset, row, block, position;
+  Index ahead;  // from here to the next run, which is asked for while this one is worked on
 
   Real* of(const Run& run) const {
     return array ? array + run.row * row + run.block * block + run.first * position : run.buffers + offset;
@@ -36,11 +37,17 @@ struct Stage : Kernel {
   virtual void take(const Run& run) const = 0;
 };
 
+// Stages that a run goes through with all its blocks before the next ones start, which may so read its totals.
+struct Phase {
+  Index first_stage, last_stage, channels;
+};
+
 // An item is some segments, and one block or all of them.
 struct Walk : Kernel {
   using Kernel::Kernel;
   const Stage* const* stages = arg("stages");
-  Index stage_count = arg("stage_count"), channels = arg("channels"), blocks = (channels + kBlock - 1) / kBlock;
+  const Phase* phases = arg("phases");
+  Index phase_count = arg("phase_count"), blocks = arg("blocks");
   Index length = arg("length"), segment_length = arg("segment_length"), per_row = (length - 1) / segment_length + 1;
   Index segments = arg("segments"), item_segments = arg("item_segments"), item_blocks = arg("item_blocks");
 
@@ -52,11 +59,13 @@ struct Walk : Kernel {
       const Index row = segment / per_row, begin = segment % per_row * segment_length;
       const Index end = smaller(begin + segment_length, length);
       for (Index first = begin; first < end; first += kRun) {
-        for (Index block = first_block; block < first_block + item_blocks; ++block) {
-          const int lanes = smaller<Index>(kBlock, channels - block * kBlock);
-          const Index count = smaller(kRun, end - first);
-          const Run run = {row, first, count, block, lanes, segment, first == begin, block == first_block, buffers};
-          for (Index stage = 0; stage < stage_count; ++stage) stages[stage]->take(run);
+        for (const Phase* phase = phases; phase != phases + phase_count; ++phase) {
+          const Index count = smaller(kRun, end - first), channels = phase->channels;
+          for (Index block = first_block; block < first_block + item_blocks && block * kBlock < channels; ++block) {
+            const int lanes = smaller<Index>(kBlock, channels - block * kBlock);
+            const Run run = {row, first, count, block, lanes, segment, first == begin, block == first_block, buffers};
+            for (Index stage = phase->first_stage; stage < phase->last_stage; ++stage) stages[stage]->take(run);
+          }
         }
       }
     }
@@ -103,8 +112,16 @@ struct Apply<kFormula, std::integer_sequence<int, kInput...>> : Stage {
     const Index steps[] = {places[kInput].position * (kLanes / kBlock)...};
     Real* to[kResults];
     CG_UNROLL for (int r = 0; r < kResults; ++r) to[r] = starts[kInputs + r];
+    constexpr int kStreams = smaller(kInputs + kResults, 3);
+    const Real* next[kInputs + kResults];
+    int streams = 0;
+    CG_UNROLL for (int i = 0; i < kInputs + kResults; ++i) next[i] = to[0];
+    CG_UNROLL for (int i = 0; i < kInputs + kResults; ++i) {
+      if (places[i].ahead) next[streams++] = starts[i] + places[i].ahead;
+    }
     const MaskOf<Wide> used = first_lanes<Wide, kBlock>(lanes);  // the spare lanes of a slot must stay finite
     for (Index at = 0; at < end; at += kLanes) {
+      CG_UNROLL for (int i = 0; i < kStreams; ++i) __builtin_prefetch(next[i] + at, 0, 2);
       const auto found = results(kFormula(load<Wide>(from[kInput])...));
       CG_UNROLL for (int r = 0; r < kResults; ++r) store(to[r] + at, (Wide)((MaskOf<Wide>)found.at[r] & used));
       ((from[kInput] += steps[kInput]), ...);
