@@ -61,7 +61,9 @@ class Route:
         space = step.space if isinstance(step, Map) else Space.of(step.x)
         pixels, leaves = space._replace(channels=1), step.leaves if isinstance(step, Map) else []
         statistics = any(isinstance(each, Dense) and each.temporary and Space.of(each) == pixels for each in leaves)
-        across = statistics and space.pixels > 1 and any(isinstance(each, Slot) for each in leaves)  # as in a layer norm
+        across = (
+            statistics and space.pixels > 1 and any(isinstance(each, Slot) for each in leaves)
+        )  # as in a layer norm
         if not isinstance(step, Reduce):
             return cls(space, space.pixels > 1, across)
         per_pixel = step.kept == pixels != Space() and step.combine is not Combine.MOMENTS

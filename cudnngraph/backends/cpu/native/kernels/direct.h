@@ -104,16 +104,8 @@ struct Pixels {
       count = end;
       return;
     }
-    // Several at a time, running over into the spare room.
-    typedef Index Several __attribute__((vector_size(kVectorBytes), aligned(sizeof(Index))));
-    constexpr int kSeveral = kVectorBytes / sizeof(Index);
-    Several ramp;
-    CG_UNROLL for (int i = 0; i < kSeveral; ++i) ramp[i] = i;
-    Several ins = ramp * x_step + input, outs = ramp * y_step + output;
-    for (Index i = 0; i < length; i += kSeveral, ins += kSeveral * x_step, outs += kSeveral * y_step) {
-      *reinterpret_cast<Several*>(inputs + end + i) = ins;
-      *reinterpret_cast<Several*>(outputs + end + i) = outs;
-    }
+    ramp(inputs + end, input, x_step, length);
+    ramp(outputs + end, output, y_step, length);
     count = end + length;
   }
 };

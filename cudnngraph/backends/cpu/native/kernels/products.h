@@ -69,7 +69,8 @@ struct MatMul : Kernel {
       } else if (a.transposed && a.channels % kBlock == 0 && rows - r >= kBlock) {
         for (Index k = 0; k < count; k += kBlock) {
           Pack square[kBlock];
-          CG_UNROLL for (int i = 0; i < kBlock; ++i) square[i] = load<Pack>(row + a.column(head, first + k) + i * kBlock);
+          CG_UNROLL for (int i = 0; i < kBlock; ++i) square[i] =
+              load<Pack>(row + a.column(head, first + k) + i * kBlock);
           transpose(square);
           CG_UNROLL for (int i = 0; i < kBlock; ++i) store(to[k + i] + r, square[i]);
         }

@@ -134,7 +134,8 @@ CG_INLINE void ramp(Index* to, Index start, Index step, Index count) {
   Several values;
   CG_UNROLL for (int i = 0; i < kRampSpare; ++i) values[i] = i;
   values = values * step + start;
-  for (Index i = 0; i < count; i += kRampSpare, values += kRampSpare * step) *reinterpret_cast<Several*>(to + i) = values;
+  for (Index i = 0; i < count; i += kRampSpare, values += kRampSpare * step)
+    *reinterpret_cast<Several*>(to + i) = values;
 }
 
 template <class V>
