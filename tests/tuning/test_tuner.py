@@ -76,7 +76,7 @@ def test_twenty_identical_modules_are_timed_once_and_share_one_workspace():
     assert (len(report.choices), report.workspace_bytes) == (60, 2**20)
     problems = {step for step, _ in backend.timed}
     assert len(problems) == 4  # the first data gradient has no activation before it
-    assert len(backend.timed) == 4 * 2 * len(USUAL)
+    assert len(backend.timed) == 4 * 3 * len(USUAL)
     tasks = net._plans.main.step_program(()).tasks
     assert len({task.workspace.address for task in tasks}) == 1
 

@@ -13,9 +13,9 @@ from .step_trial import StepTrial
 from .trial import Trial
 
 # Candidates take turns, so that a busy moment slows them all alike.
-LEAST_ROUNDS, MOST_ROUNDS = 3, 20
+LEAST_ROUNDS, MOST_ROUNDS = 4, 20  # the check is the first, though it may be slowed by first uses
 SECONDS_PER_PASS = 0.04  # past the least rounds
-HOPELESS = 1.3  # times the best so far, after two rounds
+HOPELESS = 1.3  # times the best so far, after three rounds
 OUT_OF_REACH = 1.6  # likewise, for the first of a family. The others are then not tried
 FAR_COSTLIER = 1.8  # by the back end's estimates, than one that is right. It is then not tried
 LEAST_ESTIMATED = 1e-3  # seconds. Estimates leave out overheads, and quicker passes are cheap to try
@@ -44,7 +44,8 @@ def _thread_pools() -> Any:
 class _Field:
     def __init__(self, backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[Algorithm]) -> None:
         self._backend, self._algorithms = backend, algorithms
-        self._trial = StepTrial(backend, step) if isinstance(step, WholeStep) else Trial(backend, step)
+        most = max(each.workspace_bytes for each in algorithms)
+        self._trial = StepTrial(backend, step, most) if isinstance(step, WholeStep) else Trial(backend, step)
         self._workspace = _largest_workspace(backend, algorithms)
         self._running: dict[Algorithm, Segment] = {}
         self._seconds: dict[Algorithm, list[float]] = {}  # of those that are right
@@ -69,7 +70,7 @@ class _Field:
             elif first is not algorithm:
                 others.append(algorithm)
         self._heat(others)
-        for rounds in range(2, MOST_ROUNDS):
+        for rounds in range(3, MOST_ROUNDS):
             spent = sum(map(sum, self._seconds.values()))
             if len(self._running) < 2 or (rounds >= LEAST_ROUNDS and spent > SECONDS_PER_PASS):
                 break
@@ -78,8 +79,9 @@ class _Field:
         return [Candidate(each.name, each.workspace_bytes, seconds) for seconds, _, each in ranked] + self._dropped
 
     def _heat(self, algorithms: Iterable[Algorithm]) -> None:
-        """Their first two rounds, of which one is the check."""
-        self._round([each for each in algorithms if self._enter(each, timed=True)])
+        """Their first three rounds; or two, with nothing to compare."""
+        right = [each for each in algorithms if self._enter(each, timed=True)]
+        self._round(right * 2 if len(self._seconds) > 1 else right)
 
     def _round(self, algorithms: Iterable[Algorithm]) -> None:
         for algorithm in algorithms:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -14,16 +14,15 @@ from ...graph.steps import ConvFilter
 from ...interchange import arrays
 from ...interchange.arrays import Array
 from ...system.memory import SMALLER_DATA, require_room
-from .bench import fill_with_nan
+from .bench import PIECE_BYTES, fill_with_nan
 from .trial import TOLERANCES, precision
 
 LAYER_BY_LAYER = Algorithm("layer by layer")
-TEMPORARIES = 3  # while an array is filled or compared
 TRIAL_LOSS_SCALE = 1024  # keeps float16 gradients clear of both ends of their range
 
 
 class StepTrial:
-    def __init__(self, backend: Backend, whole: WholeStep) -> None:
+    def __init__(self, backend: Backend, whole: WholeStep, most_workspace: int) -> None:
         self._backend, self._whole = backend, whole
         self._arrays = {
             each.name: each for each in operands(whole.steps) if isinstance(each, Dense) and not each.temporary
@@ -31,12 +30,13 @@ class StepTrial:
         self._memory = {name: backend.allocate(each.nbytes) for name, each in self._arrays.items()}
         plan = plan_memory(backend, whole.steps)
         workspace = backend.allocate(max(each.workspace_bytes if each else 0 for each in whole.algorithms))
-        arena = self._arena = backend.allocate(plan.nbytes)
+        # A schedule that keeps its activations in its workspace takes turns in the arena, so that only one is resident.
+        self._shares_arena = not backend.scratch_bytes(whole)
+        arena = self._arena = backend.allocate(max(plan.nbytes, most_workspace * self._shares_arena))
         self._plain = backend.compile(make_tasks(whole.steps, whole.algorithms, plan, self._memory, arena, workspace))
-        sizes = [each.nbytes for each in self._arrays.values()]
-        require_room("a trial", sum(sizes) + TEMPORARIES * max(sizes), SMALLER_DATA)
+        require_room("a trial", sum(each.nbytes for each in self._arrays.values()), SMALLER_DATA)
         self._run(self._plain)
-        self._wanted = {name: self._read(name) for name in self._arrays}
+        self._wanted = {name: list(self._read(name)) for name in self._arrays}
         gradients = (each for step in whole.steps if isinstance(step, ConvFilter) for each in step.weights if each)
         self._typical_gradient = max((_typical(self._wanted[each.array.name]) for each in gradients), default=0.0)
 
@@ -45,8 +45,7 @@ class StepTrial:
             return self._plain
         scratch = self._arena.slice(0, self._backend.scratch_bytes(self._whole))
         fill_with_nan(self._backend, scratch)  # or a launch that ran too soon could find the last run's results
-        if not scratch.nbytes and algorithm.workspace_bytes <= self._arena.nbytes:
-            workspace = self._arena  # they take turns, and these pages are resident already
+        workspace = self._arena if self._shares_arena else workspace
         return self._backend.compile([Task(self._whole, self._memory, scratch, workspace, algorithm)])
 
     def tolerance(self, algorithm: Algorithm) -> float:
@@ -62,7 +61,8 @@ class StepTrial:
 
     def _error(self, name: str) -> float:
         """A bias before a norm has a gradient of nothing but rounding, so vectors go by the filters' gradients too."""
-        error = arrays.relative_error(self._read(name), self._wanted[name])
+        missed = _norm(got - wanted for got, wanted in zip(self._read(name), self._wanted[name], strict=True))
+        error = missed / max(_norm(self._wanted[name]), 1e-30) if math.isfinite(missed) else math.inf
         size = max(_typical(self._wanted[name]), 1e-30)
         return error if self._arrays[name].dims[1:] else error * size / max(size, self._typical_gradient)
 
@@ -70,16 +70,26 @@ class StepTrial:
         """From the same start each time: labels 0, filters at He's scale, and all else from 0 to 1."""
         random = np.random.default_rng(0)
         for name, array in self._arrays.items():
-            values = random.random(array.size, np.float32) * array.dtype.is_real
-            if array.dims[1:] and not array.batched:
-                values = (values - 0.5) * math.sqrt(24 * array.dims[0] / array.size)
-            values *= TRIAL_LOSS_SCALE if array == LOSS_SCALE else 1
-            self._backend.write(self._memory[name], arrays.encode("trial data", values, array.dtype))
+            for memory in self._pieces(name):
+                values = random.random(memory.nbytes // array.dtype.itemsize, np.float32) * array.dtype.is_real
+                if array.dims[1:] and not array.batched:
+                    values = (values - 0.5) * math.sqrt(24 * array.dims[0] / array.size)
+                values *= TRIAL_LOSS_SCALE if array == LOSS_SCALE else 1
+                self._backend.write(memory, arrays.encode("trial data", values, array.dtype))
         segment()
 
-    def _read(self, name: str) -> Array:
-        return arrays.decode(self._backend.read(self._memory[name]), self._arrays[name].dtype)
+    def _read(self, name: str) -> Iterator[Array]:
+        return (arrays.decode(self._backend.read(each), self._arrays[name].dtype) for each in self._pieces(name))
+
+    def _pieces(self, name: str) -> Iterator[Memory]:
+        memory = self._memory[name]
+        for start in range(0, memory.nbytes, PIECE_BYTES):
+            yield memory.slice(start, min(PIECE_BYTES, memory.nbytes - start))
 
 
-def _typical(values: Array) -> float:
-    return float(np.linalg.norm(values)) / math.sqrt(values.size)
+def _norm(pieces: Iterable[Array]) -> float:
+    return math.hypot(*(float(np.linalg.norm(each)) for each in pieces))
+
+
+def _typical(pieces: list[Array]) -> float:
+    return _norm(pieces) / math.sqrt(sum(each.size for each in pieces))
