@@ -44,8 +44,8 @@ def _text(record: Record) -> str:
         text = table([("IoU", "accuracy"), *((key, _share(each)) for key, each in record["accuracy"].items())], "<>")
         return f"{text}\nIt found {record['found']:,} objects in {count}, where the masks have {record['objects']:,}."
     if "per_class" in record:
-        rows = [(name, f"{share:.2%}") for name, share in record["per_class"].items()]
-        return table([("class", "accuracy"), *rows, (f"all {count}", f"{record['accuracy']:.2%}")], "<>")
+        shares = [(name, f"{share:.2%}") for name, share in record["per_class"].items()]
+        return table([("class", "accuracy"), *shares, (f"all {count}", f"{record['accuracy']:.2%}")], "<>")
     return _image_table(record, f"mean of {count}")
 
 

@@ -60,7 +60,8 @@ class _Flat(NamedTuple):
         spectra, levels = _DCT @ blocks @ _DCT.T, blocks.mean(axis=(1, 2))
         power, usable = np.square(spectra[:, _MEASURED]).mean(axis=1), np.ptp(blocks, axis=(1, 2)) > 0
         rough = np.square(spectra[:, :LOW, :LOW].reshape(len(blocks), -1)[:, 1:]).sum(axis=1)
-        bins = np.digitize(levels, np.linspace(*np.percentile(levels[usable], [0.5, 99.5]), LEVELS + 1)[1:-1])
+        dark, bright = np.percentile(levels[usable], [0.5, 99.5])
+        bins = np.digitize(levels, np.linspace(dark, bright, LEVELS + 1)[1:-1])
         if np.bincount(bins[usable]).max() < LEAST_BLOCKS:
             bins[:] = 0
         chosen, drifts = [], []
@@ -107,7 +108,7 @@ def estimate(blocks: Array, channels: int) -> Noise:
         raise Untrusted("it has been smoothed, as by resizing or compression")
     expected = np.outer(*gains)[_MEASURED]
     _require_fit(spectra, expected / expected.mean())
-    laws = [((0.0,), (0.0,))] * channels
+    laws: list[tuple[tuple[float, ...], ...]] = [((0.0,), (0.0,))] * channels
     for channel, flat in flats.items():
         own, *others = (_DCT @ np.roll(blocks[flat.which], -channel, 1) @ _DCT.T)[..., _MEASURED].swapaxes(0, 1)
         if any(

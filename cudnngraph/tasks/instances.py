@@ -77,7 +77,7 @@ class Instances(Segment):
         pairs = zip(
             np.asarray(batch.target[0]), map(objects.decided, odds / odds.sum(axis=1, keepdims=True)), strict=True
         )
-        return np.sum([self._matches(truth, guess) for truth, guess in pairs], axis=0)
+        return np.asarray(np.sum([self._matches(truth, guess) for truth, guess in pairs], axis=0))
 
     def scores(self, tally: Array) -> dict[str, float]:
         return {self.metric: scores.object_accuracy(tally)[0]}

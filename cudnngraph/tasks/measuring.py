@@ -1,11 +1,13 @@
 """The sizes and centres of numbered objects, as rows of a table."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ..data.raster import row_bands
+from ..data.tiff_forms import MICRONS
 from ..interchange.arrays import Array
 from .reading import Image
 
@@ -21,9 +23,8 @@ def heading(volumes: bool) -> tuple[str, ...]:
 def measured(result: Image, pages: Iterable[Array], rows: list[tuple[str, ...]]) -> Iterator[Array]:
     """The pages of that result, unchanged. The objects of each page or volume go into `rows` as they pass."""
     raster, axes = result.raster, "XYZ"[: 2 + result.volumes]
-    sizes, unit = (
-        ([raster.scale[axis] for axis in axes], raster.unit) if raster.scale.keys() >= {*axes} else ([], "pixel")
-    )
+    sizes = [raster.scale[axis] for axis in axes] if raster.scale.keys() >= {*axes} else []
+    unit = "pixel" if not sizes else "um" if re.fullmatch(MICRONS, raster.unit) else raster.unit
     places = {page: (index, planes) for index, planes in enumerate(result.samples) for page in planes}
     sums: dict[int, Array] = {}  # of 1, x, y and z over each object
     for number, page in enumerate(pages):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class DenoiseAlone(Restore):
     """
 
     name = "denoise"
-    recipes = (
+    recipes: Sequence[Recipe] = (
         Recipe(0, 0, (16, 32, 64), (0, 1, 1), rate=2e-3, batch=4, side=48),
         Recipe(3, 15_000, (16, 32, 64), (0, 2, 2), rate=1.5e-3, batch=8, side=48),
     )
@@ -102,7 +103,7 @@ class DenoiseAlone(Restore):
         kernel, count = np.outer(self._noise.down, self._noise.across), self.channels.number
         law = NoiseLaw(share, kernel[None] if self.options.volumes else kernel, range(count, 2 * count))
         gain = np.divide(view.gain, np.hypot(1, ADDED))
-        offset = view.offset + (view.gain - gain) * self.levels.mean
+        offset = np.add(view.offset, np.subtract(view.gain, gain) * self.levels.mean)
         return dataclasses.replace(view, noise=law, gain=gain, offset=offset)
 
     def _body(self, b: Builder, x: Value, recipe: Recipe) -> Value:

@@ -62,7 +62,7 @@ def test_objects_are_found_whole_across_tiles_and_measured_in_the_file_s_units(s
 
     stack = np.array([lit(cells(9, (64, 80)), 9), lit(cells(9, (64, 80)) * 0, 9)], np.float32)
     whole = cg.Run("run", "cpu").predict(stack, axes="TYX")
-    tifffile.imwrite("new.tif", stack, imagej=True, resolution=(2, 4), metadata={"axes": "TYX", "unit": "um"})
+    tifffile.imwrite("new.tif", stack, imagej=True, resolution=(2, 4), metadata={"axes": "TYX", "unit": "micron"})
     monkeypatch.setattr("cudnngraph.training.tiled.automatic_tile", lambda *_: 16)
     succeed("predict", "run", "new.tif", "images/0.png", "--out", "out")
     np.testing.assert_array_equal(tifffile.imread("out/new.tif"), whole, strict=True)
