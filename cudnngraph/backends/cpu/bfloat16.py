@@ -35,10 +35,10 @@ def product_for(step: ConvPass, machine: Machine) -> Product | None:
 
 
 def likely_cost(step: ConvPass) -> float:
-    """As a share of the same kernel's in float32: half of the products, and the copies."""
+    """As a share of the same kernel's in float32: half of the products, its other work, and the copies."""
     branches = step.group.branches
     elements = math.prod(branches[0].x_dims) + sum(math.prod(each.y_dims) for each in branches)
-    return 0.5 + COPY_FLOPS * elements / sum(each.flops for each in branches)
+    return 0.6 + COPY_FLOPS * elements / sum(each.flops for each in branches)
 
 
 def halved(batch: int) -> int:

@@ -133,13 +133,11 @@ def schedules(whole: WholeStep, lane: Backend, threads: int) -> list[Algorithm]:
     unequal = any(isinstance(step, steps.ConvPass) and step.mask for step in whole.steps)  # in their slices' work
     batch = None if unequal else slicing.sliceable_batch(whole.steps)
     arena_bytes = plan_memory(lane, whole.steps).nbytes if batch else 0
-    if not batch or arena_bytes < LEAST_ARENA_BYTES:
+    filters = {each for step in whole.steps if isinstance(step, steps.ConvForward) for each in step.weights}
+    if not batch or arena_bytes < LEAST_ARENA_BYTES or sum(each.nbytes for each in filters) > MOST_WEIGHT_BYTES:
         return []
     branches = [branch for step in whole.steps if isinstance(step, steps.ConvPass) for branch in step.group.branches]
-    count = sum(math.prod(each.filter_dims) for each in branches)
-    least = batch * LEAST_FLOPS_PER_WEIGHT * count
-    if count * next(operands(whole.steps)).dtype.itemsize > MOST_WEIGHT_BYTES:
-        return []
+    least = batch * LEAST_FLOPS_PER_WEIGHT * sum(math.prod(each.filter_dims) for each in branches)
     flops = sum(each.flops for each in branches)
     sizes = [
         size
