@@ -1,9 +1,11 @@
-"""Steps that fusion and the planner spare: the copies of concat and split, and a pass after a pool's gradient."""
+"""Passes and memory that are spared: copies of concat and split, stored norms, and packed weights."""
 
 import numpy as np
 import pytest
 
 import cudnngraph as cg
+from cudnngraph.backends.cpu import winograd
+from cudnngraph.backends.cpu.machine import Launch
 from cudnngraph.backends.planning import plan_memory
 from cudnngraph.graph.operands import operands
 from cudnngraph.graph.steps import Map, MaxPoolGradient, Splice
@@ -91,3 +93,21 @@ def test_what_lies_between_a_norm_and_its_activation_is_not_stored(mode):
     steps = training_steps(net, [True])
     assert any(isinstance(each, Map) and each.formula.endswith("_gradient") for each in steps)
     assert "norm" not in {each.name for each in operands(steps)}
+
+
+def test_layers_pack_their_weights_into_the_same_room(monkeypatch):
+    monkeypatch.setattr(winograd, "algorithms", lambda step, machine: [])
+
+    def build(b, x):
+        for channels in (16, 16, 16, 13):
+            x = b.activation("tanh")(b.conv(channels, 1)(x))
+        return x
+
+    case = Case("chain", (2, 16, 3, 3), build)
+    assert_all_close(after_a_step(case, "cpu"), after_a_step(case, "reference"), BOUNDS["float32"])
+    rig = Rig(case, "cpu", loss="mse")
+    rig.net.init_workspace(search="heuristic")
+    (segment,) = rig.net._plans.main.step_program(()).segments
+    packs = [each for each in segment.holds if isinstance(each, Launch) and each.kernel == "PackWeights"]
+    first, second, third, padded = (each.arguments["packed"].ctypes.data for each in packs[:4])
+    assert first == second == third != padded

@@ -182,7 +182,8 @@ def _gather(step: ConvForward | ConvData, task: Task, packing: Packing, paired: 
         yield weights.move("PackRoundedWeights", task, packed, zip(step.weights, packing.weight_positions, strict=True))
         pack, _, bias = weights.pack_forward(step, task, machine, 0, ())  # the biases alone
     else:
-        pack, packed, bias = weights.pack_forward(step, task, machine, packing.size, packing.weight_positions)
+        unread = packing.size - sum(strip.bias - strip.start for strip in packing.strips)
+        pack, packed, bias = weights.pack_forward(step, task, machine, packing.size, packing.weight_positions, unread)
     yield pack
     mask: Any = output_mask(step)
     yield from clear_inactive(step, machine)
@@ -221,7 +222,7 @@ def _correlate(
     x, dy = paired or (step.x, step.dy)
     threads_per_copy = -(-min(machine.threads, bands.wanted_items(problem, machine)) // copies)
     cuts = 1 if len(packing.strips) % threads_per_copy == 0 else threads_per_copy
-    tables, packed = tables_of(packing, cuts, any(step.biases)), machine.zeros(packing.size)
+    tables, packed = tables_of(packing, cuts, any(step.biases)), weights.transient(task, machine, packing.size)
     boxes = bands.boxes(problem, machine, copies)
     if step.mask:  # active pixels come in clumps, so each copy takes bands from everywhere
         boxes = [box for copy in range(copies) for box in boxes[copy::copies]]

@@ -78,9 +78,12 @@ class Machine:
         return -(-max(least, -(-count // MOST_CHUNKS)) // self.lanes) * self.lanes
 
     def zeros(self, count: int) -> Array:
-        """An array that starts on a cache line."""
-        spare = np.zeros(count + CACHE_LINE, self.dtype.storage)
-        return spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][:count]
+        return on_a_line(np.zeros(count + CACHE_LINE, self.dtype.storage), count)
+
+
+def on_a_line(spare: Array, count: int) -> Array:
+    """`count` of its elements, from the start of a cache line."""
+    return spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][:count]
 
 
 def positions(slot: Slot) -> int:

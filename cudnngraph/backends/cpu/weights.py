@@ -6,11 +6,24 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...core.flags import DataType
 from ...graph import steps
 from ...graph.operands import Dense, Output
 from ...interchange.arrays import Array
 from ..interface import Memory, Task
-from .machine import Launch, Launches, Machine, address, bits, count_items, indices, launch
+from .machine import (
+    CACHE_LINE,
+    Launch,
+    Launches,
+    Machine,
+    address,
+    bits,
+    count_items,
+    indices,
+    kept_while_used,
+    launch,
+    on_a_line,
+)
 
 PIECE = 8192  # elements that one item moves
 ONE_PATCH = np.zeros(2, np.int32)
@@ -70,13 +83,34 @@ def bias_places(group: steps.ConvGroup, positions: Array) -> list[Array]:
     return [positions[channels.start : channels.stop] for channels in group.channel_ranges]
 
 
+def transient(task: Task, machine: Machine, count: int) -> Array:
+    """Garbage that lasts for this task alone. Tasks with one workspace never run at once, so they share it."""
+    return on_a_line(_shared(task.workspace.address, machine.dtype, count.bit_length()), count)
+
+
+@kept_while_used
+def _shared(workspace: int, dtype: DataType, size_class: int) -> Array:
+    return np.empty(2**size_class + CACHE_LINE, dtype.storage)
+
+
 def pack_forward(
-    step: steps.ConvForward | steps.ConvData, task: Task, machine: Machine, size: int, positions: Sequence[Positions]
+    step: steps.ConvForward | steps.ConvData,
+    task: Task,
+    machine: Machine,
+    size: int,
+    positions: Sequence[Positions],
+    unread: int = 0,
 ) -> tuple[Launch, Array, Array | None]:
-    """The launch that packs a pass's weights, the packed array, and the biases at its end, in whole blocks."""
+    """The launch that packs a pass's weights, the packed array, and the biases at its end, in whole blocks.
+
+    If the weights fill it but for `unread` places, no zeros have to last from one run to the next.
+    """
     biases = step.biases if isinstance(step, steps.ConvForward) and any(step.biases) else ()
     bias_count = machine.blocks(step.group.channel_ranges[-1].stop) * machine.block if biases else 0
-    packed = machine.zeros(size + bias_count)
+    is_full = size - unread + bias_count == sum(
+        each.size for each in (*step.weights[: len(positions)], *biases) if each
+    )
+    packed = transient(task, machine, size + bias_count) if is_full else machine.zeros(size + bias_count)
     places = bias_places(step.group, np.arange(size, size + bias_count, dtype=np.int32))
     pairs = [*zip(step.weights, positions, strict=False), *zip(biases, places, strict=False)]
     return move("PackWeights", task, packed, pairs), packed, packed[size:] if biases else None
