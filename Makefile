@@ -17,7 +17,7 @@ endif
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
 .venv-lint/ready: INSTALL = --editable ".[lint,onnx]" --config-settings=wheel.cmake=false
 .venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]" openvino
-.venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer]"
+.venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer,torch,examples]"
 # PyTorch's default build brings CUDA 13's cuDNN, which would overwrite CUDA 12's.
 .venv-gpu-cuda12/ready: INSTALL = --editable ".[test,demo,toolchain,cuda12]"
 

@@ -18,9 +18,9 @@ from cudnngraph.graph.operands import Slot
 from cudnngraph.graph.steps import Update
 from cudnngraph.runtime.tuning.tuner import WHOLE
 from tests.cuda.lowerings import backend_of, pins
-from tests.simulated_gpu import simulate
+from tests.simulated_gpu import can_compile_engines, simulate
 
-from . import rows
+from . import gpu_rows
 
 PLAIN, PARALLEL = "layer by layer", f"{STREAMS} streams"
 
@@ -71,18 +71,20 @@ def count(network: cg.Network, gpu: Any, forms: Sequence[str], schedule: str) ->
 
 
 def main() -> None:
-    names = [name for name in rows.TRAINING if name != "region"]  # whose work depends on its mask
+    names = [name for name in gpu_rows.NAMES if name != "region"]  # whose work depends on its mask
     parser = argparse.ArgumentParser(prog="python -m benchmarks.counts", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--forms", nargs="+", default=["search"], help="as `merged+fused merged fused`")
     options = parser.parse_args()
+    if any("fused" in each for each in options.forms) and not can_compile_engines():
+        parser.error("fused forms need a libcuda.so.1, such as cuda-compat's, on LD_LIBRARY_PATH")
     print(f"Each cell is {PLAIN}, then on {PARALLEL}.\n")
     print(f"| Workload | Launches | Longest chain | MB, our kernels | MB, with cuDNN |\n|---{'|--:' * 4}|")
     for name in options.only:
         columns = []
         for schedule in (PLAIN, PARALLEL):
             with simulate() as gpu:
-                counts = count(rows.TRAINING[name](cg.Builder("cuda", seed=0)), gpu, options.forms, schedule)
+                counts = count(gpu_rows.build(name, cg.Handle("cuda")), gpu, options.forms, schedule)
             sizes = counts.our_bytes, counts.our_bytes + counts.cudnn_bytes
             columns.append((counts.launches, counts.chain, *(round(each / 1e6) for each in sizes)))
         print(f"| `{name}` | {' | '.join(f'{a:,} → {b:,}' for a, b in zip(*columns, strict=True))} |", flush=True)

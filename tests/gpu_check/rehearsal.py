@@ -9,7 +9,9 @@ from unittest import mock
 from tests.gpu_check import counting
 from tests.simulated_gpu import simulate
 
-SIDES = {"digits": 9, "photo": 9, "dense": 6, "region": 24}  # the others fit only 28x28
+# The others fit only 28x28.
+SIDES = {"digits": 9, "photo": 9, "dense": 6, "region": 24, "unet": 8, "unet-3d": 4}
+SIDES |= {"monai_unet_3d": 32, "monai_basic_unet_2d": 32, "monai_segresnet_3d": 16}
 
 
 def plans_of_a_search(network) -> int:
@@ -25,13 +27,15 @@ def plans_of_a_search(network) -> int:
 
 
 def run_benchmarks() -> int:
-    """PyTorch stays on the CPU, where it has no graphs: only the warm-up of its capture is rehearsed."""
-    from benchmarks import gpu, timing, workloads
+    """PyTorch stays on the CPU, and neither compiles nor captures: only the warm-up of a capture is rehearsed."""
+    import torch
 
-    def tiny(name, builder, build=workloads.build):
-        network, side = build(name, builder), SIDES.get(name, 28)
+    from benchmarks import gpu, gpu_rows, timing
+
+    def tiny(name, handle, dtype, build=gpu_rows.build):
+        network, side = build(name, handle, dtype), SIDES.get(name, 28)
         counting.record(plans_of_a_search(network))
-        network.resize([(1, dims[1], side, side) for dims in network._lowering.input_dims])
+        network.resize([(1, dims[1], *[side] * len(dims[2:])) for dims in network._lowering.input_dims])
         network.init_workspace = partial(network.init_workspace, search="heuristic")  # the demo rehearses measuring
         return network
 
@@ -39,7 +43,8 @@ def run_benchmarks() -> int:
         step()
         return step
 
-    workloads.build, gpu.captured, gpu.TORCH_DEVICE = tiny, warmed_up, "cpu"
+    torch.compile = lambda function, **options: function
+    gpu_rows.build, gpu.captured, gpu.TORCH_DEVICE = tiny, warmed_up, "cpu"
     gpu.BURST = gpu.ROUNDS = 1
     timing.SECONDS_PER_TURN = timing.PAUSE = 0
     return gpu.main()

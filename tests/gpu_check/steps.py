@@ -20,6 +20,13 @@ SECONDS_PER_PLAN = 0.93
 THREADS_SPEED_UP = 1.4
 MOST_WORKERS = 12  # processes for tests. Estimates are for a machine that has the cores.
 
+# As in benchmarks/gpu_rows.py, which cannot be imported before the package is built.
+BENCHMARKS = (
+    *("unet", "photo", "roman", "digits", "dense", "classifier", "region", "unet-3d"),
+    *("monai_unet_3d", "monai_basic_unet_2d", "monai_segresnet_3d"),
+)
+DTYPES = ("float32", "bfloat16")
+
 # cuDNN's and cuBLAS's kernels. Ours have plain C names.
 THEIR_KERNELS = ("_Z", "cudnn", "xmma", "cutlass", "nvjet")
 
@@ -76,10 +83,17 @@ def parts(out: Path, rehearsal: bool = False, sample: int = 1) -> dict[str, list
             sanitizer += [f"--kernel-name-exclude=kns={name}" for name in THEIR_KERNELS]
         return step(title, [*sanitizer, *command], seconds, guess, proof="SUMMARY: 0 ")
 
-    def benchmark(name: str, seconds: float) -> Step:
-        return step(f"Benchmark {name}", [*on_gpu, "-m", "benchmarks.gpu", "--only", name], seconds, 25)
+    def benchmark(name: str, dtype: str) -> Step:
+        command = [*on_gpu, "-m", "benchmarks.gpu", "--dtypes", dtype, "--only", name]
+        return step(f"Benchmark {name} in {dtype}", command, 192, 100)  # most of the guess is torch.compile
 
     kernels = [*pytest, "tests/cases/test_steps.py"]
+    step_kernels = [  # those that no single op runs
+        *pytest,
+        "tests/cuda/test_schedules.py::test_awkward_networks",
+        "tests/tasks/test_feed.py::test_every_device_makes_the_host_s_crops",
+        "tests/arrays/test_gpu_batches.py",
+    ]
     plan = {
         "correctness": [
             step("Doctor", doctor, 90, 45),
@@ -93,8 +107,11 @@ def parts(out: Path, rehearsal: bool = False, sample: int = 1) -> dict[str, list
             sanitized("memcheck", "Steps", kernels, 90, 60),
             sanitized("racecheck", "Doctor", doctor, 80, 45),
         ],
+        "sanitizer-2": [
+            sanitized(tool, "Schedules, crops and GPU arrays", step_kernels, 192, 90)
+            for tool in ("memcheck", "racecheck")
+        ],
         "demo": [step("Demo", demo, 385, 50)],
-        "benchmarks": [benchmark(name, 77) for name in ("dense", "classifier", "region", "digits", "photo")],
-        "roman": [benchmark("roman", 385)],
+        **{name: [benchmark(name, dtype) for dtype in DTYPES] for name in BENCHMARKS},
     }
     return {name: [step("Build", [*python, *install], 75, 50), *steps] for name, steps in plan.items()}

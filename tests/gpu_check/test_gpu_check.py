@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 import cudnngraph as cg
-from benchmarks.workloads import WORKLOADS
+from benchmarks import gpu_rows
 from tests.gpu_check import running
 from tests.gpu_check.report import report
 from tests.gpu_check.running import GRACE_SECONDS, RUNNING, Outcome, Step, run_all
@@ -55,7 +56,9 @@ def test_each_part_stands_alone_and_ends_within_eight_minutes():
         assert steps[0].title == "Build"
         assert sum(step.seconds for step in steps) + 2 * GRACE_SECONDS < 8 * 60
     commands = [step.command for steps in plan.values() for step in steps]
-    assert {each[-1] for each in commands if "benchmarks.gpu" in each} == set(WORKLOADS)
+    assert {(each[-1], each[-3]) for each in commands if "benchmarks.gpu" in each} == set(
+        product(gpu_rows.NAMES, gpu_rows.DTYPES)
+    )
     assert {each[1] for each in commands if each[0] == "compute-sanitizer"} == {"--tool=memcheck", "--tool=racecheck"}
 
 
@@ -74,6 +77,8 @@ def test_the_benchmark_times_no_contenders_that_disagree(torch, monkeypatch):
 
     monkeypatch.setattr(gpu, "TORCH_DEVICE", "cpu")
     monkeypatch.setattr(gpu, "captured", lambda step: step)
+    monkeypatch.setattr(gpu, "race", lambda contenders, rounds: dict.fromkeys(contenders, 1))
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     monkeypatch.setattr(torch.optim.Adam, "step", lambda optimizer: None)
     with pytest.raises(AssertionError, match="the contenders disagree"):
         gpu.row("digits", cg.Handle("cpu"))
@@ -85,7 +90,7 @@ def test_the_benchmark_times_no_contenders_that_disagree(torch, monkeypatch):
 @needs_simulator
 def test_rehearsal(tmp_path):
     """Needs the `peer`, `demo` and `toolchain` extras."""
-    chosen = ["correctness", "sanitizer", "demo", "benchmarks"]  # the others are the same commands, and long
+    chosen = ["correctness", "sanitizer", "demo", "digits", "unet"]  # the others are the same commands, and long
     arguments = f"--rehearse --sample 10000 --only {' '.join(chosen)}"  # one test a step
     command = ["make", "gpu-check", f"PYTHON={sys.executable}", f"ARGS={arguments}"]
     environment = os.environ | {"OUT": str(tmp_path), "PIP_NO_INDEX": "1"}
@@ -96,7 +101,7 @@ def test_rehearsal(tmp_path):
     assert reports.keys() == set(chosen)
     assert all("SIMULATED" in each.splitlines()[0] for each in reports.values())
     assert not re.search(r"\d m?s\b|\dx \|", text)
-    assert all(f"| {name} | (untimed) |" in text for name in WORKLOADS if name != "roman")
+    assert all(f"| {name} | {dtype} | (untimed) |" in text for name, dtype in product(chosen[3:], gpu_rows.DTYPES))
     assert "Mean gain" in text and "checks agree with the reference" in text
     assert json.loads((tmp_path / "simulated/device.json").read_text())
     counts = re.findall(r"(\w+): (\d+) plans to compile, and an estimated (\d+) s", result.stdout)

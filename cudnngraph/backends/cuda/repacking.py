@@ -7,7 +7,6 @@ from ...graph.steps import Step
 from .actions import MOST_BLOCKS, Action, Launch, Repack, blocks
 from .arguments import Table
 
-MOST_LASTING_BYTES = 8 << 20  # of packed filters that are kept throughout, to save a launch for each
 MOST_PLACEMENTS = 1024  # in one launch
 
 

@@ -20,11 +20,13 @@ from .frame import Frame
 from .lowering import lower_step
 from .nvidia.cudnn import Handle
 from .nvidia.driver import Stream
-from .repacking import MOST_LASTING_BYTES, hoisted, launches
+from .repacking import hoisted, launches
 from .replay import Call, Forked, Replay, SparseReplay, run_all
 from .schedule.placing import Schedule
 
-LASTING_SHARE_OF_FREE = 1 / 64  # the most that a segment's packed filters may keep
+# A segment keeps packed filters of its own up to the smaller of these, to save a launch for each.
+MOST_LASTING_BYTES = 8 << 20
+LASTING_SHARE_OF_FREE = 1 / 64
 
 
 class Queue:

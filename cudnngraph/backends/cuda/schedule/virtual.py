@@ -20,12 +20,13 @@ from ..frame import Frame, Share, require_indexable
 from ..lowering import lower_step
 from ..nvidia.problem import Pass
 from ..pieces import NOTHING, spread
-from ..repacking import MOST_LASTING_BYTES, hoisted, launches
+from ..repacking import hoisted, launches
 from .ordering import Way
 
 Node: TypeAlias = Launch | Convolve
 
 WRITABLE = 1 << 48  # offsets are below it, and the buffer's number above
+LARGEST_LASTING_BYTES = 1 << 20  # a larger filter is worth a launch of its own, and is packed when it is needed
 RESULTS = {Pass.BACKWARD_DATA: 0, Pass.BACKWARD_FILTER: 1, Pass.FORWARD: 2}  # among `Operands`
 
 
@@ -43,7 +44,6 @@ class VirtualFrame(Frame):
         self.buffers = [Buffer(0)]  # for null
         self._numbers: dict[str, int] = {}
         self._shares: dict[Slot, dict[range, Share]] = {}
-        self._spare_bytes = MOST_LASTING_BYTES
         self._layer, self._written = "", set[str]()
         self._recipe: Recipe | None = None
 
@@ -81,10 +81,7 @@ class VirtualFrame(Frame):
         return self._new(count * dtype.itemsize)
 
     def lasting(self, count: int, dtype: DataType) -> Address | None:
-        if count * dtype.itemsize > self._spare_bytes:
-            return None
-        self._spare_bytes -= count * dtype.itemsize
-        return self.temporary(count, dtype)
+        return self.temporary(count, dtype) if count * dtype.itemsize <= LARGEST_LASTING_BYTES else None
 
     def convolve(self, problem: Problem, operands: Operands) -> None:
         assert self._recipe
