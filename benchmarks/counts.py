@@ -46,6 +46,9 @@ def moved(node: Node, buffers: Sequence[Buffer]) -> int:
         reads = problem.fusion.addends + problem.fusion.gradient if problem.fusion else problem.accumulates
         return sum(sizes) + reads * sizes[RESULTS[problem.direction]]
     arguments = list(node.arguments)
+    if node.kernel.startswith("filters."):  # weights may be packed twice, and a packed filter may hold several
+        weights, packed, *_ = zip(*arguments[0].rows, strict=True)
+        arguments = [*weights, packed]
     if node.kernel == "pieces.cut" and arguments[-1] and node.grid[1] > arguments[-1]:
         arguments.append(arguments[4])  # the pieces and the sums each read it
     return sum(buffers[number].nbytes for each in arguments for number in set(map(buffer_of, addresses(each))))

@@ -1,11 +1,11 @@
 """The networks of the GPU tables."""
 
-from dataclasses import replace
 from functools import cache
 
 import cudnngraph as cg
 from cudnngraph.formats.model import ModelRecord
 from cudnngraph.modules.storage import from_record
+from cudnngraph.tasks.sizing import retyped
 
 from .rows import TRAINING
 from .workloads import WORKLOADS
@@ -19,8 +19,7 @@ DTYPES = ("float32", "bfloat16")
 def build(name: str, handle: cg.Handle, dtype: str = "float32") -> cg.Network:
     if name not in PUBLISHED:
         return TRAINING[name](cg.Builder(handle, seed=0, dtype=dtype))
-    record = _converted(name)
-    return from_record(replace(record, graph=replace(record.graph, dtype=cg.DataType(dtype)), tuning=None), handle)
+    return from_record(retyped(_converted(name), cg.DataType(dtype)), handle)
 
 
 @cache
