@@ -44,7 +44,7 @@ def _resample(step: steps.Resample, task: Task, machine: Machine) -> Launches:
     tables = [taps.table() for taps in (Taps(1, 1), Taps(1, 1), *step.axes)[-3:]]
     arrays = [array for each in tables for array in (*each[:2], each.weights.astype(machine.dtype.storage))]
     axes, sizes = indices([address(task, each) for each in arrays]), _sampling_arguments(step.x, step.sizes, machine)
-    arguments = {"x": step.x, "y": step.y, "axes": axes, "keeps_columns": step.axes[-1].copies}
+    arguments: dict[str, Any] = {"x": step.x, "y": step.y, "axes": axes, "keeps_columns": step.axes[-1].copies}
     yield replace(over("Resample", step.y, machine, **arguments, **sizes), holds=arrays)
 
 
