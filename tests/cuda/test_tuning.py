@@ -12,6 +12,7 @@ from benchmarks.workloads import batch
 from cudnngraph.backends import cuda
 from cudnngraph.backends.cuda.convolution import shelf
 from cudnngraph.backends.cuda.nvidia import loading
+from cudnngraph.runtime.tuning.trial import TOLERANCES
 from tests.cuda.lowerings import (
     NO_LIMIT,
     backend_of,
@@ -22,6 +23,7 @@ from tests.cuda.lowerings import (
     passes,
     pins,
 )
+from tests.numerics import assert_all_close
 from tests.simulated_gpu import can_compile_engines, needs_simulator, numerics, plans, simulate
 
 pytestmark = [pytest.mark.simulated_gpu, needs_simulator]
@@ -269,16 +271,20 @@ def test_fused_plans_are_built_side_by_side_and_once(monkeypatch):
     assert together[2] > 1 and recalled[2] > 1 and recalled[0] == alone[0]
 
 
-@pytest.mark.parametrize(("activation", "fused"), [("relu", True), ("identity", True), ("leaky", False)])
-def test_a_new_size_takes_precompiled_fused_engines_and_compiles_nothing(activation, fused):
-    def predicted(device):
-        b = cg.Builder(device, seed=0)
+@pytest.mark.parametrize(
+    ("activation", "dtype", "fused"),
+    [("relu", "float32", True), ("identity", "float32", True), ("relu", "bfloat16", True), ("elu", "float32", False)],
+)
+def test_a_new_size_takes_precompiled_fused_engines_and_compiles_nothing(activation, dtype, fused):
+    def predicted(device, **flags):
+        b = cg.Builder(device, seed=0, **flags)
         x = b.input((2, 8, 6, 5))
         net = cg.Network(x, b.activation(activation)(b.conv(8, 3, padding=1)(x)))
         net.init_hidden_layers()
         net.parameters()["conv.bias"].value.copy_from(np.linspace(-1, 1, 8))
-        return net.predict(np.random.default_rng(0).normal(size=(1, 8, 16, 16)))
+        return {"y": net.predict(np.random.default_rng(0).normal(size=(1, 8, 16, 16)))}
 
     with simulate() as gpu:
-        assert predicted("cuda") == pytest.approx(predicted("reference"), abs=1e-2)
+        bound = TOLERANCES["tf32" if dtype == "float32" else dtype]
+        assert_all_close(predicted("cuda", dtype=dtype), predicted("reference"), bound)
         assert [each.fused for each in gpu.algorithms] == [fused] and not gpu.counts.plans_compiled

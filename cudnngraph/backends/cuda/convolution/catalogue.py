@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from itertools import cycle, islice, takewhile
 
 from ....core.errors import UnsupportedError
 from ....core.flags import Math
@@ -139,14 +139,15 @@ class Catalogue:
         yield from (each for each in lean if not each.workspace_bytes)
 
     def _precompiled(self, step: ConvPass, limit: int) -> Iterator[Algorithm]:
-        """A fused form that compiles nothing is the best guess, unless cuDNN gives it only as a last resort."""
+        """The fused form is the best guess if cuDNN's own first choices for it compile nothing."""
+
+        def leading(problem: Problem) -> Sequence[Engine]:
+            return list(takewhile(lambda each: not (each.compiles or each.is_fallback), self._graph_engines(problem)))
+
         if suits(step, form := replace(FORMS["fused"], asymmetric=True)):
-            yield from _offer(
-                step.group,
-                _draft(step, form),
-                lambda problem: [e for e in self._graph_engines(problem) if not (e.compiles or e.is_fallback)],
-                limit,
-            )
+            draft = _draft(step, form)
+            if all(each.fusion and each.fusion.is_classic for each in draft.problems):
+                yield from _offer(step.group, draft, leading, limit)
 
     def _planned(self, step: ConvPass, form: Form, limit: int, measure: bool) -> Iterator[Algorithm]:
         """From the graph API: the first suggestion and, for the baseline, a few more."""

@@ -45,7 +45,8 @@ def operations(problem: Problem) -> tuple[list[ops.Operation], list[ops.Tensor]]
     def sliced() -> ops.Tensor:
         return ops.Tensor(next(uids), Layout.channels_last(packed.dtype, packed.dims, fusion.pitch), fusion.alignment)
 
-    per_channel = Layout.channels_last(wide.dtype, (1, wide.dims[1], *[1] * (len(wide.dims) - 2)))
+    bias_type = packed.dtype if fusion.is_classic else wide.dtype
+    per_channel = Layout.channels_last(bias_type, (1, wide.dims[1], *[1] * (len(wide.dims) - 2)))
     added = [ops.Tensor(next(uids), per_channel)] if fusion.bias else []
     added += [sliced() for _ in range(fusion.addends)]
     activated = [sliced()] if fusion.gradient else []

@@ -84,15 +84,16 @@ def packed_weights(frame: Frame, lane: Lane, weights: Sequence[Dense], may_last:
     return packed.address
 
 
-def packed_biases(frame: Frame, lane: Lane, biases: Sequence[Dense | None]) -> Address:
-    """The members' biases side by side, with zeros for any that has none."""
-    if len(lane.members) == 1:
-        return frame[biases[lane.members[0].index]]
+def packed_biases(frame: Frame, lane: Lane, biases: Sequence[Dense | None], rounded: bool) -> Address:
+    """The members' biases side by side, with zeros for any that has none. If `rounded`, in the activations' type."""
     dtype, found = lane.convolution.dtype, []
+    stored = dtype if rounded else dtype.master
+    if len(lane.members) == 1 and stored is dtype.master:
+        return frame[biases[lane.members[0].index]]
     for member in lane.members:
         bias, dims = biases[member.index], (len(member.channels), 1)
         start = member.channels.start - lane.channels.start
         found.append(Placement(Output(bias) if bias else None, dims, dims, (1, 1, 1), start))
-    packed = new_filter(frame, len(lane.channels), dtype.master, may_last=True)
+    packed = new_filter(frame, len(lane.channels), stored, may_last=True)
     packed.repack(frame, found, dtype, unpacks=False)
     return packed.address

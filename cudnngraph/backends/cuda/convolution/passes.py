@@ -104,9 +104,9 @@ def _forward(step: ConvForward, form: Form, frame: Frame) -> None:
         if form.fused:
             offset = lane.channels.start * y.dtype.itemsize
             has_bias = any(step.biases[member.index] for member in lane.members)
-            fused = [packed_biases(frame, lane, step.biases)] if has_bias else []
-            fused += [frame[step.addend] + offset] if step.addend else []
             fusion = Fusion(y.channels, alignment_of(offset), has_bias, int(bool(step.addend)), step.activation)
+            fused = [packed_biases(frame, lane, step.biases, fusion.is_classic)] if has_bias else []
+            fused += [frame[step.addend] + offset] if step.addend else []
             problem = Problem(direction, lane.convolution, fusion=fusion)
             frame.convolve(problem, _operands(lane, x, w, frame[y] + offset, *fused))
         else:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....core.checks import Dims
-from ....core.flags import DataType
+from ....core.flags import ActivationMode, DataType
 from ....core.geometry import Window
 from ....graph.activations import IDENTITY, Activation
 from ..arguments import Address
@@ -46,6 +46,11 @@ class Fusion:
     addends: int = 0
     activation: Activation = IDENTITY
     gradient: bool = False  # the activation's slope multiplies the result
+
+    @property
+    def is_classic(self) -> bool:
+        """A bias and at most a ReLU. cuDNN has precompiled engines for that, if the bias has the result's type."""
+        return self.bias and not self.addends and self.activation.mode in (ActivationMode.IDENTITY, ActivationMode.RELU)
 
 
 @dataclass(frozen=True)
