@@ -9,13 +9,14 @@ from cudnngraph.backends.cuda.nvidia import loading
 from cudnngraph.backends.interface import aligned
 from tests.simulated_gpu import needs_simulator, simulate
 
+WHOLE = ("network", "train_step")  # where the device has schedules
 PASSES = {(layer, each) for layer in ("down", "up") for each in ("forward", "backward_data", "backward_filter")}
 
 
 def record(outcome):
     assert (outcome.status, outcome.err) == (0, "")
     found = json.loads(outcome.out)
-    assert {(choice["layer"], choice["direction"]) for choice in found["choices"]} == PASSES
+    assert {(choice["layer"], choice["direction"]) for choice in found["choices"]} - {WHOLE} == PASSES
     return found
 
 
