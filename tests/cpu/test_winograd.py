@@ -9,7 +9,7 @@ from cudnngraph.backends.cpu import blocking, winograd
 from cudnngraph.backends.cpu.tiling import SCHEMES
 from cudnngraph.graph.steps import ConvPass
 from tests.cases import stepwise
-from tests.cases.case import Rig
+from tests.cases.case import Mask, Rig
 from tests.cases.test_steps import OPTIMIZER, examples, has_scalars
 from tests.cpu.test_case_table import INSTRUCTION_SETS, THREADS, cpu  # noqa: F401
 from tests.cpu.test_random_convolutions import case_of, integers, winograd_region
@@ -43,6 +43,17 @@ def strided(random):
     return layer(random, kernel, stride, (*(1,) * (rank - 1), 1 + int(random.integers(4) == 0)))
 
 
+def after_a_region(random):
+    """The region's mask is fused into the data gradient of whatever follows it."""
+    dims, kernel, stride = (
+        (2, 16, *integers(random, 5, 20, 2)),
+        int(random.choice([1, 1, 3])),
+        integers(random, 1, 2, 2),
+    )
+    inputs = [dims, Mask((2, 1, *dims[2:]), (0.5,))]
+    return inputs, lambda b, x, mask: b.conv(24, kernel, stride=stride)(b.region_conv(16, 1)(x, mask))
+
+
 def candidates(family, seed, handle, dtype="float32"):
     rig = Rig(case_of(family, seed), handle, optimizer=OPTIMIZER, dtype=dtype)
     backend = rig.net._plans.model.backend
@@ -58,7 +69,7 @@ def every_scheme(monkeypatch):
     monkeypatch.setattr(winograd, "_blockings_of", winograd._blockings_of.__wrapped__)
 
 
-@pytest.mark.parametrize("family", [plain, strided, winograd_region])
+@pytest.mark.parametrize("family", [plain, strided, winograd_region, after_a_region])
 @pytest.mark.parametrize(
     ("seed", "cpu"),
     [

@@ -66,7 +66,8 @@ def _suits(blocking: Blocking, masked: bool) -> bool:
         fits = square == (problem.lattice[2] > 1 and not is_pointwise(problem))
     else:
         fits = square == (rows > 1) and taps <= columns and (taps > 3 or taps == columns)
-    return fits and max(blocking.tiling.reach) <= MOST_REACH and not (masked and blocking.terms > 1)
+    tiles_stand_alone = max(blocking.terms, *blocking.tiling.layers) == 1  # or the inactive ones cannot be dropped
+    return fits and max(blocking.tiling.reach) <= MOST_REACH and (tiles_stand_alone or not masked)
 
 
 def _direct_cost(group: ConvGroup, machine: Machine) -> float:
