@@ -188,6 +188,10 @@ class Backend(ABC):
         """Ways to run these steps other than one after another. The tuner checks and times them too."""
         return ()
 
+    def recall_schedule(self, whole: WholeStep, name: str) -> Algorithm | None:
+        """The schedule of that name, if it can run these steps, even where it is not worth offering."""
+        return next((each for each in self.schedules(whole) if each.name == name), None)
+
     @abstractmethod
     def compile(self, tasks: Sequence[Task]) -> Segment:
         """Running the result runs the tasks in order, allocates nothing and need not wait. It keeps them alive."""

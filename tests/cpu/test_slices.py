@@ -54,6 +54,12 @@ def test_every_case_that_can_be_sliced(case):
         assert_all_close(got, wanted, BOUNDS[case.dtype])
 
 
+def test_a_pin_need_not_be_among_the_offers():
+    assert "slices of 4" not in offers(U_NET)
+    got, wanted = (after_two_steps(U_NET, each) for each in ("slices of 4", "layer by layer"))
+    assert_all_close(got, wanted, BOUNDS["float32"])
+
+
 def test_most_cases_can_be_sliced():
     assert sum(bool(offers(case, threads=1)) for case in CASES[::6]) > len(CASES[::6]) / 2
 

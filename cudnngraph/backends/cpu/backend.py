@@ -97,6 +97,9 @@ class CpuBackend(HostBackend):
     def schedules(self, whole: WholeStep) -> Sequence[Algorithm]:
         return slices.schedules(whole, self._lane, self._threads)
 
+    def recall_schedule(self, whole: WholeStep, name: str) -> Algorithm | None:
+        return slices.recall(whole, name, self._lane, self._threads)
+
     def compile(self, tasks: Sequence[Task]) -> NativeSegment:
         passes = [task.step for task in tasks if isinstance(task.step, ConvPass) and convolution.packs_weights(task)]
         require_room("packing the weights", convolution.program_bytes(passes, self._machines), SMALLER_LAYERS)

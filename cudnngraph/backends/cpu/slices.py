@@ -1,6 +1,7 @@
 """Image-by-image scheduling: each thread takes a few samples at a time through the whole of forward and backward."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
@@ -87,8 +88,9 @@ class Slicing:
         return self.plan.nbytes + aligned(max(each.workspace_bytes if each else 0 for each in self.algorithms))
 
     @property
-    def workspace_bytes(self) -> int:
-        return self.threads * self.lane_bytes + self.items * self.sum_bytes
+    def algorithm(self) -> Algorithm:
+        nbytes = self.threads * self.lane_bytes + self.items * self.sum_bytes
+        return Algorithm(f"slices of {self.samples}", nbytes, recipe=self.samples)
 
     def lane_tasks(self, task: Task, thread: int) -> list[Task]:
         lane = task.workspace.slice(thread * self.lane_bytes, self.lane_bytes)
@@ -129,9 +131,20 @@ def _is_edge(operand: Operand) -> TypeGuard[Dense]:
     return operand.batched and not operand.temporary
 
 
-def schedules(whole: WholeStep, lane: Backend, threads: int) -> list[Algorithm]:
+def _sliceable_batch(whole: WholeStep) -> int | None:
     unequal = any(isinstance(step, steps.ConvPass) and step.mask for step in whole.steps)  # in their slices' work
-    batch = None if unequal else slicing.sliceable_batch(whole.steps)
+    return None if unequal else slicing.sliceable_batch(whole.steps)
+
+
+def recall(whole: WholeStep, name: str, lane: Backend, threads: int) -> Algorithm | None:
+    batch, named = _sliceable_batch(whole), re.fullmatch("slices of ([1-9][0-9]{0,9})", name)
+    if batch and named and batch % (size := int(named[1])) == 0 and size < batch:
+        return Slicing(whole, size, lane, threads).algorithm
+    return None
+
+
+def schedules(whole: WholeStep, lane: Backend, threads: int) -> list[Algorithm]:
+    batch = _sliceable_batch(whole)
     arena_bytes = plan_memory(lane, whole.steps).nbytes if batch else 0
     filters = {each for step in whole.steps if isinstance(step, steps.ConvForward) for each in step.weights}
     if not batch or arena_bytes < LEAST_ARENA_BYTES or sum(each.nbytes for each in filters) > MOST_WEIGHT_BYTES:
@@ -145,8 +158,7 @@ def schedules(whole: WholeStep, lane: Backend, threads: int) -> list[Algorithm]:
         if batch % size == 0 and size < batch and size * flops >= least and _shares_well(batch // size, threads)
     ]
     fitting = ([size for size in sizes if arena_bytes * size <= cache * batch] or sizes[:1] for cache in CACHE_BYTES)
-    offers = [Slicing(whole, size, lane, threads) for size in sorted({each[-1] for each in fitting if each})]
-    return [Algorithm(f"slices of {each.samples}", each.workspace_bytes, recipe=each.samples) for each in offers]
+    return [Slicing(whole, size, lane, threads).algorithm for size in sorted({each[-1] for each in fitting if each})]
 
 
 def _shares_well(slices: int, threads: int) -> bool:

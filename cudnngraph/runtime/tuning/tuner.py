@@ -259,7 +259,7 @@ class Tuner:
 
     def _recall(self, problem: Problem, name: str) -> Algorithm | None:
         if isinstance(problem, WholeStep):
-            return next((each for each in self._offers(problem, False) if each.name == name), None)
+            return LAYER_BY_LAYER if name == LAYER_BY_LAYER.name else self._backend.recall_schedule(problem, name)
         return self._tuned.get((problem, name)) or self._recall_pass(problem, name)
 
     def _usable(self, problem: Problem, name: str) -> Algorithm | None:
