@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ..graph.operands import Slot
 from ..graph.steps import Splice, Step
 
+MOST_SPREAD = 2  # times its largest slot. All of an overlay lives as long as any part, and a chain has no end
+
 Content = tuple[str, int]  # the slot that a block was first written to, and its number there
 
 
@@ -15,11 +17,16 @@ class Overlay:
 
     starts: dict[Slot, int]  # in blocks
     contents: dict[int, Content]
+    widest: int  # the blocks of its largest slot
 
     def absorb(self, other: "Overlay", shift: int) -> bool:
         moved = {block + shift: content for block, content in other.contents.items()}
         if any(self.contents.get(block, content) != content for block, content in moved.items()):
             return False
+        widest = max(self.widest, other.widest)
+        if len(self.contents.keys() | moved.keys()) > MOST_SPREAD * widest:
+            return False
+        self.widest = widest
         self.contents |= moved
         self.starts |= {slot: start + shift for slot, start in other.starts.items()}
         return True
@@ -31,7 +38,7 @@ def overlays(steps: Sequence[Step], block_of: Callable[[Slot], int], fixed: Coll
 
     def home(slot: Slot) -> Overlay:
         blocks = range(-(-slot.channels // block_of(slot)))
-        return homes.setdefault(slot, Overlay({slot: 0}, {each: (slot.name, each) for each in blocks}))
+        return homes.setdefault(slot, Overlay({slot: 0}, {each: (slot.name, each) for each in blocks}, len(blocks)))
 
     for step in steps:
         if not isinstance(step, Splice) or step.y.name in fixed or not (size := block_of(step.y)):

@@ -9,6 +9,7 @@ from cudnngraph.backends.cpu.machine import Launch
 from cudnngraph.backends.planning import plan_memory
 from cudnngraph.graph.operands import operands
 from cudnngraph.graph.steps import Map, MaxPoolGradient, Splice
+from cudnngraph.runtime.lifecycle import model_of
 from tests.cases.case import Case, Rig
 from tests.cpu.test_case_table import cpu, each_set_and_count  # noqa: F401
 from tests.networks import training_steps
@@ -111,3 +112,25 @@ def test_layers_pack_their_weights_into_the_same_room(monkeypatch):
     packs = [each for each in segment.holds if isinstance(each, Launch) and each.kernel == "PackWeights"]
     first, second, third, padded = (each.arguments["packed"].ctypes.data for each in packs[:4])
     assert first == second == third != padded
+
+
+def test_a_chain_of_splits_and_concats_does_not_grow_with_its_depth():
+    def arena_bytes(depth):
+        b = cg.Builder("cpu")
+        h = x = b.input((1, 32, 8, 8))
+        for _ in range(depth):
+            left, right = b.split(2)(h)
+            h = b.concat()(right, b.add()(left, b.conv(16, 1)(right)))
+        model = model_of(cg.Network(x, h))
+        return plan_memory(model.backend, model.lowering.forward(training=False)).nbytes
+
+    assert arena_bytes(40) <= 1.5 * arena_bytes(8)
+
+
+@pytest.mark.parametrize(("dilation", "tiled"), [(2, True), (22, False)])
+def test_depthwise_tiles_are_not_offered_where_they_would_be_mostly_border(dilation, tiled):
+    def build(b, x):
+        return b.conv(16, 3, padding=dilation, dilation=dilation, groups=16)(x)
+
+    report = Rig(Case("dilated", (1, 16, 64, 64), build), "cpu", loss="mse").net.init_workspace(search="heuristic")
+    assert report.choices[0].algorithm.startswith("tiled") == tiled

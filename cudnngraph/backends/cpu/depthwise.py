@@ -126,7 +126,9 @@ def algorithms(step: ConvPass, machine: Machine) -> Iterator[Algorithm]:
     axes, offered = tuple(_axes(geometry, step.group.transposed != isinstance(step, ConvData))), []
     pixel_bytes = machine.lanes * machine.dtype.itemsize
     for nbytes in reversed(BUFFER_BYTES):
-        if (tiled := _fitted(axes, nbytes // pixel_bytes)) and tiled not in offered:
+        tiled = _fitted(axes, nbytes // pixel_bytes)
+        # Under a wide dilation, a tile would copy more pixels than it multiplies.
+        if tiled and tiled not in offered and math.prod(tiled.spans) <= math.prod(tiled.tile + geometry.window.kernel):
             offered.append(tiled)
             workspace = machine.threads * math.prod(tiled.spans) * pixel_bytes
             yield Algorithm(f"tiled depthwise {nbytes // 1024}K", workspace, family="tiled", recipe=tiled)
