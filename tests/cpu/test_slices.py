@@ -5,6 +5,7 @@ import pytest
 
 import cudnngraph as cg
 from cudnngraph.backends.cpu import slices
+from cudnngraph.runtime.tuning import tuner
 from tests.cases.case import Case, Rig
 from tests.cases.table import CASES, chain, each_case, u_net
 from tests.numerics import BOUNDS, assert_all_close, assert_same_bits
@@ -58,6 +59,11 @@ def test_a_pin_need_not_be_among_the_offers():
     assert "slices of 4" not in offers(U_NET)
     got, wanted = (after_two_steps(U_NET, each) for each in ("slices of 4", "layer by layer"))
     assert_all_close(got, wanted, BOUNDS["float32"])
+
+
+def test_schedules_are_timed_even_past_the_budget(monkeypatch):
+    monkeypatch.setattr(tuner, "BUDGET_SECONDS", -1)
+    assert schedule_of(rig_of(U_NET).net.init_workspace(cache=False)).source == "measured"
 
 
 def test_most_cases_can_be_sliced():

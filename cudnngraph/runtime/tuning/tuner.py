@@ -109,7 +109,8 @@ class Tuner:
             decision = self._pinned(step, problem, saved.get((step.layer, step.direction)))
             if not decision:
                 if problem not in decided:
-                    decided[problem] = self._search(step, problem, in_time=time.monotonic() < deadline)
+                    in_time = slot == WHOLE or time.monotonic() < deadline  # one contest, which may gain most
+                    decided[problem] = self._search(step, problem, in_time)
                 decision = decided[problem]
             self._chosen[slot] = decision.algorithm.name
             if isinstance(problem, ConvPass):
