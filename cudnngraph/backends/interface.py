@@ -93,6 +93,7 @@ class Backend(ABC):
     rounds_to_bfloat16 = False  # it has algorithms for math="bfloat16"
     quickest_dtype = DataType.FLOAT32  # of those that train as well as float32
     speed = 1.0  # at convolutions, roughly, as a multiple of two processor cores'. It sizes the tasks
+    total_bytes = 0  # of a GPU. It sizes them too, since what is free would make equal runs differ
     gpu: int | None = None  # the CUDA device that its memory is on; None for the host
 
     @abstractmethod

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..builder import Builder, Value
 from ..core.checks import Dims
-from ..core.errors import FormatError, blaming
+from ..core.errors import ArgumentError, FormatError, blaming
 from ..core.flags import DataType
 from ..core.wording import show_names
 from ..data.channels import Channels, with_channels
@@ -38,6 +38,7 @@ from .reading import note_converted, orientation_in
 MEASURED_IMAGES = 256  # for what is usual in an image's levels
 REMEMBERED_PAGES = 2**16
 TURNS = {"Z": FLIP_Z, "Y": FLIP_Y, "X": FLIP_X, "swap": SWAP}
+MOST_OFFSET = 16  # times the spread of unscaled images. Rounding them to bfloat16 then adds noise of 4% of it
 PLACES = 128  # of a page, around which crops are taken where most of it is of no use
 
 
@@ -96,6 +97,7 @@ class Job(ABC):
         self.levelling = without_levelling(given.graph)[1] if given else None
         if not (self.levelling or options.earlier):
             self.levelling = self._new_levelling()
+        self._require_enough_bits()
         self._warn_of_odd_files()
 
     def facts(self) -> dict[str, Any]:
@@ -293,6 +295,16 @@ class Job(ABC):
             extents.append(Extent.of(without_fill(runs := self._runs(*image))))
             self._filled = self._filled or is_mostly_fill(runs)
         return fixed.by_image(Extent(*np.stack(extents, axis=1)))
+
+    def _require_enough_bits(self) -> None:
+        op, dtype = self.levelling, self.options.dtype
+        if not (self.options.start and dtype and dtype.itemsize == 2) or (op and op.anchor is not None):
+            return
+        if (abs(self.levels.mean - (op.centre if op else 0)) > MOST_OFFSET * self.levels.spread).any():
+            raise ArgumentError(
+                f"the model of --from takes the images with their offset, and {dtype} has too few bits to tell "
+                "their contrast from that. Leave out --dtype."
+            )
 
     def _warn_of_odd_files(self) -> None:
         files = list(zip(self.collection.sources, self.collection.surveys, strict=True))

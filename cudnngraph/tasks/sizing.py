@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
 
 def chosen(job: Job, budget: Budget, batch: int | None, seed: int, backend: Backend, ranks: Ranks) -> Sizes:
     """The largest recipe that suits the budget, grown while its step stays short and its memory small."""
-    speed, free = ranks.from_first((backend.speed, backend.free_bytes()))
+    speed, memory = ranks.from_first((backend.speed, backend.total_bytes))
 
     def sizes_of(recipe: Recipe) -> Sizes:
         recipe, crop = replace(recipe, batch=batch or recipe.batch), job.sample_size(recipe)
@@ -58,7 +58,7 @@ def chosen(job: Job, budget: Budget, batch: int | None, seed: int, backend: Back
         larger = sizes_of(_grown(sizes.recipe, name, factor))
         minutes = larger.budget.amount / (1 if budget.timed else STEPS_A_MINUTE)
         quick = larger.work / usual_work <= STEP_SHARE * speed * ranks.size * math.sqrt(minutes / DEFAULT_MINUTES)
-        fits = larger.features * BYTES_A_FEATURE <= MEMORY_SHARE * free * ranks.size
+        fits = larger.features * BYTES_A_FEATURE <= MEMORY_SHARE * memory * ranks.size
         if quick and fits and (name != "batch" or larger.recipe.batch <= min(MOST_BATCH, larger.epoch)):
             sizes = larger
     return sizes

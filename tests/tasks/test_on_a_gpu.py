@@ -23,7 +23,7 @@ def sizes(device, budget, batch=None, side=180, pixels=10**7):
     job = SimpleNamespace(recipes=restore.DenoisePairs.recipes, options=Options())
     job.sample_size = lambda recipe: (min(recipe.side, side),) * 2
     job.samplers = lambda crop, seed: [SimpleNamespace(epoch_size=pixels // np.prod(crop))]
-    backend = SimpleNamespace(speed=device[0], free_bytes=lambda: device[1])
+    backend = SimpleNamespace(speed=device[0], total_bytes=device[1])
     return sizing.chosen(job, budget, batch, 0, backend, ALONE)
 
 
@@ -99,4 +99,7 @@ def test_a_run_on_a_gpu_copies_no_pixels_and_goes_on_anywhere(command, monkeypat
     ours, theirs = (cg.load(tmp_path / name, "cpu").predict(x) for name in ("held", "cpu"))
     assert np.abs(ours - theirs).mean() < 0.1 * np.abs(theirs - x).mean()
     said, longer = train("held", "cpu", "--steps", 8, "--resume")
+    again = "train", "denoise", images, "--out", tmp_path / "from", "--from", tmp_path / "cpu", "--device", "cuda"
+    with simulate():
+        assert "too few bits" in command(*again, "--steps", 1, "--dtype", "bfloat16")[2]
     assert "goes on in float32" in said and longer.training.steps == 8 and longer.input_dims == on_cpu.input_dims

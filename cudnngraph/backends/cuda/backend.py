@@ -47,6 +47,7 @@ class CudaBackend(Planner):
         has_bfloat16 = gpu.sm >= 80  # on its tensor cores
         self.quickest_dtype = DataType.BFLOAT16 if has_bfloat16 else DataType.FLOAT32
         self.speed = gpu.multiprocessors * (2 if has_bfloat16 else 0.5)  # a guess: two cores do 0.25 TFLOP/s
+        self.total_bytes = self._context.device.total_bytes
 
     def allocate(self, nbytes: int) -> Memory:
         try:
