@@ -1,12 +1,13 @@
 """Between a slot and pieces that each hold some of its channels: the launches of kernels/pieces.cu."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from ...core.checks import Dims
-from ...core.flags import ActivationMode
+from ...core.flags import ActivationMode, DataType
 from ...graph.activations import IDENTITY, Activation
 from ...graph.operands import Dense, Output, Slot
 from .actions import MOST_JOBS, blocks, by_launch, jobs, vector_width
@@ -41,7 +42,8 @@ class Epilogue:
             (y if stores else None, self.unactivated, self.addend, self.activated, self.mask),
             self.activation.mode,
         )
-        function = float(self.activation.coefficient), list(ActivationMode).index(mode)
+        real = ctypes.c_double if y.dtype is DataType.FLOAT64 else ctypes.c_float
+        function = real(self.activation.coefficient), list(ActivationMode).index(mode)
         return *(frame[each] for each in arrays), *function, y.channels
 
 

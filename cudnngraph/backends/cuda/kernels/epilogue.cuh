@@ -9,7 +9,7 @@
 struct Epilogue {
   T *y, *unactivated;
   const T *addend, *activated, *mask;
-  double coefficient;
+  Real coefficient;
   cg::Activation mode;
   int channels;
 
@@ -29,7 +29,7 @@ struct Epilogue {
     const auto sum = Vector<N, Real>::of([&](int lane) { return x[lane] + (bias ? bias[lane] : 0) + added[lane]; });
     if (unactivated) Vector<N>::of([&](int lane) { return sum[lane]; }).store(unactivated + at);
     return Vector<N>::of([&](int lane) {
-      const Real c = Real(coefficient);
+      const Real c = coefficient;
       return activated ? cg::activation_gradient(mode, c, output[lane], sum[lane]) : cg::activate(mode, c, sum[lane]);
     });
   }
