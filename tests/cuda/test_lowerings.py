@@ -26,7 +26,9 @@ FUSED = [
 def trained(device, lowering=None, **flags):
     """The losses of every step, the weights after the last, and the passes that the lowering served."""
     net = encoder_decoder(device, cg.SGD(lambda step: 0.02 / (1 + step % 7), momentum=0.5), **flags)
-    report = net.init_workspace(search="heuristic", pin=pins(net, lowering) if lowering else None)
+    # The other passes are pinned too: under TF32, any change of rounding moves some activation across its kink.
+    wanted = (lowering, "search") if lowering and "fused" in lowering else (lowering,)
+    report = net.init_workspace(search="heuristic", pin=pins(net, *wanted) if lowering else None)
     losses = [net.train_step(*batch(net, seed=step)) for step in range(STEPS)]
     served = {each.direction for each in report.choices[:-1] if lowering_of(each.algorithm) == lowering}
     return {"losses": np.array([float(loss) for loss in losses]), **weights(net)}, served
