@@ -215,7 +215,8 @@ CG_INLINE Wide across_blocks(const Real* first, const Real* second, std::integer
     return load<Wide>(first);
   } else {
 #if defined(__AVX512F__)
-    return (Wide)_mm512_mask_broadcast_f32x8((__m512)cycled<kBlock>(first, lanes), 0xff00, (__m256)load<Pack>(second));
+    const __m256 upper = _mm256_loadu_ps((const float*)second);
+    return (Wide)_mm512_mask_broadcast_f32x8((__m512)cycled<kBlock>(first, lanes), 0xff00, upper);
 #else
     return shuffle<kLane + kLane / kBlock * kLanes...>(cycled<kBlock>(first, lanes), cycled<kBlock>(second, lanes));
 #endif

@@ -65,8 +65,8 @@ struct FlagTiles : Kernel {
   void run(Index item) const override {
     for (Index t = item * chunk; t < smaller(item * chunk + chunk, count); ++t) {
       std::uint64_t active = 0;
-      grid->visit(tiles[t].y, scheme.outputs,
-                  [&](int bit, Index at) { active |= std::uint64_t(mask[at] != 0) << bit; });
+      const auto note = [&active, flags = mask](int bit, Index at) { active |= std::uint64_t(flags[at] != 0) << bit; };
+      grid->visit(tiles[t].y, scheme.outputs, note);
       listed[t] = {tiles[t].x, {tiles[t].y.corner, active}};
     }
   }
