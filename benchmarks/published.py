@@ -72,7 +72,7 @@ def torch_step(module: Any, variant: Variant, xs: list[np.ndarray], target: np.n
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = forward(*map(variant.tensor, (target, *xs)))
+        loss = forward(variant.tensor(target), *(variant.tensor(x).clone() for x in xs))  # RCAN scales x in place
         loss.backward()
         optimizer.step()
         return loss.item()
