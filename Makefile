@@ -16,6 +16,7 @@ endif
 .venv-demo/ready: INSTALL = --editable ".[demo]"
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
 .venv-lint/ready: INSTALL = --editable ".[lint,onnx]" --config-settings=wheel.cmake=false
+.venv-docs/ready: INSTALL = --editable ".[docs]" --config-settings=wheel.cmake=false
 .venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]" openvino
 .venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer,torch,examples]"
 # PyTorch's default build brings CUDA 13's cuDNN, which would overwrite CUDA 12's.
@@ -24,12 +25,13 @@ endif
 DEMO := .venv-demo$(CUDA:%=-%)
 CXX_SOURCES := $(shell find cudnngraph -name '*.cpp' -o -name '*.h')
 
-.PHONY: help demo test lint benchmark gpu-check
+.PHONY: help demo test lint docs benchmark gpu-check
 
 help:
 	@echo "make demo       train a denoiser for a minute, on cuDNN if there is an NVIDIA driver"
 	@echo "make test       run the tests; they need no GPU"
 	@echo "make lint       check style, types and imports"
+	@echo "make docs       build the manual into build/manual, and check its links"
 	@echo "make benchmark  measure the cpu back end beside PyTorch"
 	@echo "make gpu-check  run all that needs a GPU; ARGS=\"--only correctness\" takes one part"
 
@@ -47,6 +49,9 @@ lint: .venv-lint/ready
 		| xargs .venv-lint/bin/clang-format --dry-run --Werror
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+
+docs: .venv-docs/ready
+	.venv-docs/bin/mkdocs build $(ARGS)
 
 benchmark: .venv-benchmark/ready
 	PATH="$(CURDIR)/.venv-benchmark/bin:$$PATH" python -m benchmarks $(ARGS)
