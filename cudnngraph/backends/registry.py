@@ -21,7 +21,7 @@ def is_device_name(text: str) -> bool:
 
 
 def devices() -> list[str]:
-    """The devices that can be used here, best first."""
+    """List the names of the devices that can be used here, best first."""
     from . import cuda
 
     return [*(f"cuda:{index}" for index in cuda.usable_gpus()), "cpu", "reference"]

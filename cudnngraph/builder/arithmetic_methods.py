@@ -19,7 +19,7 @@ from .value import Value
 
 class ArithmeticMethods(LayerMethods):
     def elementwise(self, function: str, *, name: str | None = None) -> Layer:
-        """Applies "exp", "log", "sqrt", "abs", "sin", "cos" or "erf" to each element."""
+        """Apply "exp", "log", "sqrt", "abs", "sin", "cos" or "erf" to each element."""
         if not isinstance(function, str) or function.lower() not in PUBLIC_FUNCTIONS:
             raise ArgumentError(
                 f"elementwise: function must be one of {', '.join(PUBLIC_FUNCTIONS)}, not {show_value(function)}. "
@@ -28,44 +28,52 @@ class ArithmeticMethods(LayerMethods):
         return self._layer(ops.Elementwise, name, function=function)
 
     def clip(self, low: float | None = None, high: float | None = None, *, name: str | None = None) -> Layer:
-        """Keeps each element between the bounds. The gradient passes at a bound, and not beyond it."""
+        """Keep each element between the bounds. The gradient passes at a bound, and not beyond it."""
         return self._layer(ops.Clip, name, low=low, high=high)
 
     def reduce(self, mode: str, *, over: str, name: str | None = None) -> Layer:
-        """The "mean", "sum" or "max" over "space", "channels" or a whole "sample". Those axes stay, with size 1."""
+        """Take the "mean", "sum" or "max" over "space", "channels" or a whole "sample".
+
+        The reduced axes stay, with size 1. Equal maxima share the gradient.
+        """
         with blaming(ops.Reduction.kind):
             scope = Scope.parse("over", over)
         return self._layer(ops.Reduction, name, mode=mode, over=scope)
 
     def group_norm(self, groups: int, *, eps: float = 1e-5, affine: bool = True, name: str | None = None) -> Layer:
-        """Normalises each of that many runs of a sample's channels. `affine` gives each channel a weight and bias."""
+        """Normalise each of `groups` runs of a sample's channels. `affine` gives each channel a weight and a bias."""
         return self._norm(ops.GroupNorm, name, affine, groups=groups, eps=eps)
 
     def instance_norm(self, *, eps: float = 1e-5, affine: bool = True, name: str | None = None) -> Layer:
-        """Normalises each channel of each sample, in training and in inference alike."""
+        """Normalise each channel of each sample. `affine` gives each channel a weight and a bias."""
         return self._norm(ops.InstanceNorm, name, affine, eps=eps)
 
     def layer_norm(self, *, eps: float = 1e-5, affine: bool = True, name: str | None = None) -> Layer:
-        """Normalises the channels of each pixel."""
+        """Normalise the channels of each pixel. `affine` gives each channel a weight and a bias."""
         return self._norm(ops.LayerNorm, name, affine, eps=eps)
 
     def normal(self, *, name: str | None = None) -> Layer:
-        """Standard normal noise shaped like its input in training, and zeros in inference. It passes no gradient."""
+        """Give standard normal noise shaped like the input in training, and zeros in inference. No gradient passes."""
         return self._layer(ops.Normal, name)
 
     def detach(self, *, name: str | None = None) -> Layer:
-        """Gives its input, and passes no gradient back."""
+        """Give the input, and pass no gradient back."""
         return self._layer(ops.Detach, name)
 
     def parameter(self, array: Any, *, name: str | None = None) -> Value:
-        """A learned value that starts as `array`, and is listed in `parameters()` under its name.
+        """Make a learned value. `parameters`, `freeze` and `state_dict` know it by its name.
 
-        The array is in the Builder's layout, with the rank of what it meets and a batch of 1.
+        Args:
+            array: Its first values, in the Builder's layout, with the rank of what it meets and a batch of 1. An array
+                of more than one pixel ties the network to its size.
         """
         return self._stored(ops.Parameter, name, array)
 
     def constant(self, array: Any, *, name: str | None = None) -> Value:
-        """A fixed value, which is saved with the network. The array is as for `parameter`."""
+        """Make a fixed value from an array, as `parameter` takes it.
+
+        It is saved with the network, and is in `state_dict` as a buffer is in PyTorch.
+        """
         return self._stored(ops.Constant, name, array)
 
     def _norm(self, kind: type[ops.Op], name: str | None, affine: bool, **settings: Any) -> Layer:

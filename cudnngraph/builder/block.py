@@ -30,6 +30,7 @@ class Block(Lifecycle):
 
     @property
     def name(self) -> str:
+        """The name, with those of the modules that it was made in before it, such as "encode.0"."""
         return self._name
 
     def __call__(self, *values: Any, **options: Any) -> Any:

@@ -25,12 +25,18 @@ from .value import Value
 
 
 class Builder(ArithmeticMethods, SpatialMethods, Unique):
-    """Creates everything else, on one handle.
+    """A Builder makes inputs, layers and tensors on one device.
+
+    The methods that make layers infer the input channels. They take a size, such as `kernel` or `stride`, as one int or
+    as one for each spatial axis. Their `padding` also takes a (before, after) pair for each axis, or "same", which puts
+    any odd row after. Names default to `conv`, `conv_1` and so on. They are unique on a Builder, and contain none of
+    `# : + [ ]`.
 
     Args:
-        handle: A Handle, or a device string to open one with.
+        handle: A `Handle`, or the name of a device to open one on.
         seed: Decides the first weights, random tensors, dropout and shuffling. By default it is random.
-        **flags: Such as `layout="NHWC"`. They are attributes too.
+        **flags: Values for the attributes of the same names, such as `layout="NHWC"`. A flag is read when something is
+            made, so a change affects only what comes after. Strings may be in any letter case.
     """
 
     def __init__(self, handle: Handle | str = "auto", *, seed: int | None = None, **flags: Any) -> None:
@@ -42,14 +48,16 @@ class Builder(ArithmeticMethods, SpatialMethods, Unique):
 
     @property
     def handle(self) -> Handle:
+        """The device that everything from this Builder lives on."""
         return self._weights.handle
 
     @property
     def seed(self) -> int:
+        """The seed that was given, or else the one that was drawn."""
         return self._weights.seed
 
     def tensor(self, source: Any) -> Tensor:
-        """Zeros, from a tuple of dims or a descriptor; or a copy of an array or of nested lists."""
+        """Make a tensor: zeros from a tuple of dims or a descriptor, or else a copy of an array or nested lists."""
         if isinstance(source, TensorDescriptor):
             return Tensor(self.handle, source)
         if isinstance(source, FilterDescriptor):
@@ -63,7 +71,7 @@ class Builder(ArithmeticMethods, SpatialMethods, Unique):
         return tensor
 
     def random_tensor(self, dims: Sequence[int], mean: float = 0, std: float = 1) -> Tensor:
-        """Normal noise from the Builder's seed."""
+        """Make a tensor of normal noise, drawn from the Builder's seed."""
         mean, std = checks.real("mean", mean), checks.non_negative("std", std)
         with blaming("random_tensor"):
             tensor = Tensor(self.handle, self.tensor_descriptor(dims))
@@ -72,20 +80,28 @@ class Builder(ArithmeticMethods, SpatialMethods, Unique):
         return tensor
 
     def input(self, dims: Sequence[int], *, grad: bool = False, name: str | None = None) -> Value:
-        """Where data enters a network. With `grad`, the network computes its gradient, `dx`."""
+        """Make a value where data enters a network.
+
+        Args:
+            dims: The batch, the channels and up to three spatial axes, in the order of the layout.
+            grad: Whether a network computes the gradient of this input, `dx`.
+        """
         descriptor, grad = self.tensor_descriptor(dims), checks.boolean("grad", grad)
         input_value(self, descriptor, "the input")  # a refusal must not use up the name
         return input_value(self, descriptor, self._names.claim(name, "input"), grad)
 
     def tensor_descriptor(self, dims: Sequence[int]) -> TensorDescriptor:
+        """Describe a tensor in the Builder's layout and dtype."""
         return TensorDescriptor(dims, self.layout, self.dtype)  # type: ignore[arg-type]
 
     def filter_descriptor(self, dims: Sequence[int]) -> FilterDescriptor:
+        """Describe a convolution's weights, (out, in / groups, *kernel), in the Builder's dtype."""
         return FilterDescriptor(dims, self.layout, self.dtype)  # type: ignore[arg-type]
 
     def convolution_descriptor(
         self, padding: Padding, stride: Sizes, dilation: Sizes, groups: int = 1
     ) -> ConvolutionDescriptor:
+        """Describe a convolution under the Builder's `conv_mode`, `math` and `dtype`."""
         sizes: tuple[Any, ...] = (padding, stride, dilation, groups)
         return ConvolutionDescriptor(*sizes, mode=self.conv_mode, math=self.math, dtype=self.dtype)  # type: ignore[misc]
 

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 def swap_rgb(layer: Layer) -> None:
-    """Make a layer that was trained on RGB take BGR, or the other way round. Changes its weights in place."""
+    """Make a convolution or deconvolution that was trained on RGB take BGR, or the other way round.
+
+    Its weights change in place, and the optimizer's state stays as it is. For a module, swap each branch.
+    """
     op, weight = _op_and_weight(layer)
     axis = 0 if op.transposed else 1
     if op.groups > 1 or weight.shape[axis] != 3:
@@ -33,9 +36,10 @@ def swap_rgb(layer: Layer) -> None:
 
 
 def rescale_filters(layer: Layer, scale: float, shift: float = 0) -> None:
-    """Make a layer give for x what it gave for `scale * (x + shift)`. Changes its weights and bias in place.
+    """Make a convolution or deconvolution give for `x` what it gave for `scale * (x + shift)`.
 
-    With a shift that is exact only away from the padding, whose zeros are not shifted.
+    Its weights and bias change in place, and the optimizer's state stays as it is. A shift needs a convolution with a
+    bias, and is exact only away from the padding, whose zeros are not shifted.
     """
     op, weight = _op_and_weight(layer)
     with blaming(layer._title):
@@ -49,14 +53,13 @@ def rescale_filters(layer: Layer, scale: float, shift: float = 0) -> None:
 
 
 def draw_filters(layer: Layer, *, zoom: int = 8, real: bool = False) -> "Image":
-    """A Pillow image of a layer's filters, each scaled to its own largest weight. Mid grey is zero.
+    """Draw a layer's filters as a Pillow image, each scaled to its own largest weight. Mid grey is zero.
 
-    A filter over three input channels is one tile in colour, and over one, a grey tile. Otherwise it is a row
-    with a tile for each input channel.
+    A filter over three input channels is one tile in colour. Any other has a grey tile for each input channel.
 
     Args:
-        zoom: Pixels per weight.
-        real: For a binary layer, draw the real weights that it trains, and not the binary ones that it uses.
+        zoom: The pixels for each weight.
+        real: Draws the real weights that a binary layer trains, and not the binary ones that it uses.
     """
     op, weight = _op_and_weight(layer)
     with blaming(layer._title):
@@ -74,13 +77,13 @@ def draw_filters(layer: Layer, *, zoom: int = 8, real: bool = False) -> "Image":
 
 @blaming("draw_feature_maps")
 def draw_feature_maps(maps: Any, *, sample: int = 0, zoom: int = 1, layout: str | None = None) -> "Image":
-    """A Pillow image of one sample's channels, each from black at its least to white at its greatest.
+    """Draw one sample's channels as a Pillow image, each from black at its least to white at its greatest.
 
     Three channels are drawn as one tile in colour.
 
     Args:
         maps: A batch: a Tensor such as `layer.y`, or an array such as `predict` gives.
-        layout: Of an array; by default NCHW. A Tensor knows its own.
+        layout: That of an array, by default NCHW. A Tensor knows its own.
     """
     own = maps.descriptor.layout if isinstance(maps, Tensor) else Layout.NCHW
     order, batch = own if layout is None else Layout.parse("layout", layout), arrays.real_array("maps", maps)

@@ -15,7 +15,11 @@ from .value import SERIAL_NUMBERS, Origin, Value
 
 
 class Layer(Block):
-    """Made by a Builder's methods. Called twice, it shares its weights, which last as long as it does."""
+    """A layer is one named operation with its weights. The methods of a `Builder` make them.
+
+    Calling it on values gives a value, and calling it twice shares its weights, which last as long as it does. With
+    tensors bound to `x` and `y`, it can also be driven by hand.
+    """
 
     def __init__(
         self,
@@ -67,13 +71,13 @@ class Layer(Block):
 
     @property
     def convolution_descriptor(self) -> ConvolutionDescriptor:
-        """Of a convolution or deconvolution."""
+        """The padding, stride and other settings of a convolution or deconvolution."""
         op = self._sliding("convolution_descriptor")
         return ConvolutionDescriptor(op.padding, op.stride, op.dilation, op.groups, op.mode, op.math, self._dtype)
 
     @property
     def filter_descriptor(self) -> FilterDescriptor:
-        """Of a convolution or deconvolution, once it has seen an input."""
+        """The dims of the weight of a convolution or deconvolution, once it has seen an input."""
         self._sliding("filter_descriptor")
         if self._parameter_name("weight") not in self._builder._specs and self.x is not None:
             self.find_output_dims()

@@ -17,10 +17,7 @@ Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 
 class LayerMethods(Flags, Registry):
-    """Input channels are inferred. Sizes are one int or one per axis.
-
-    `padding` also takes "same" or a (before, after) pair per axis.
-    """
+    """The layers that most networks are made of."""
 
     def conv(
         self,
@@ -37,12 +34,15 @@ class LayerMethods(Flags, Registry):
         share: Layer | None = None,
         name: str | None = None,
     ) -> Layer:
-        """A convolution, with weights (out, in / groups, *kernel).
+        """Convolve with weights of shape (out, in / groups, *kernel).
+
+        An axis of size n comes out as `(n + 2 * padding - (kernel - 1) * dilation - 1) // stride + 1`.
 
         Args:
-            ceil_mode: Round the output size up, by extra zeros after the input.
-            binary: Convolve with each filter's signs times its mean magnitude, and train the real weights.
-            share: Another convolution or deconvolution whose weight this uses. The bias is its own.
+            ceil_mode: Rounds the output size up, by extra zeros after the input.
+            binary: Convolves with each filter's mean magnitude where a weight is above 0, and with its negative
+                elsewhere. The gradient goes unchanged to the real weights, which are the ones trained and saved.
+            share: Another convolution or deconvolution whose weight this one uses. The bias is its own.
         """
         window = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         return self._layer(
@@ -63,9 +63,13 @@ class LayerMethods(Flags, Registry):
         share: Layer | None = None,
         name: str | None = None,
     ) -> Layer:
-        """A transposed convolution, with weights (in, out / groups, *kernel).
+        """Apply a transposed convolution, with weights of shape (in, out / groups, *kernel).
 
-        Call it as `layer(x, like=skip)` to give the output the size of `skip`, at every input size.
+        An axis of size n comes out as `(n - 1) * stride - 2 * padding + (kernel - 1) * dilation + 1 + output_padding`.
+        Called as `layer(x, like=skip)`, it takes the spatial size of `skip`, at every input size.
+
+        Args:
+            share: As for `conv`.
         """
         window = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         return self._layer(
@@ -75,41 +79,48 @@ class LayerMethods(Flags, Registry):
     def region_conv(
         self, channels: int, kernel: Sizes, *, dilation: Sizes = 1, bias: bool = True, name: str | None = None
     ) -> Layer:
-        """Called as `layer(x, mask)`: a same-size convolution where the one-channel mask is nonzero, 0 elsewhere."""
+        """Convolve only where a mask is nonzero, and give exactly 0 elsewhere. Call it as `layer(x, mask)`.
+
+        The kernel is odd, and the output has the size of `x`. The mask has one channel for each sample, may be empty,
+        and may change at every step. It gets no gradient, but an inactive pixel that feeds an active one does.
+        """
         return self._layer(
             ops.RegionConv, name, channels=channels, kernel=kernel, dilation=dilation, bias=bias, padding="same"
         )
 
     def dense(self, features: int, *, bias: bool = True, name: str | None = None) -> Layer:
-        """Flattens each sample in CHW order, and gives (batch, features)."""
+        """Flatten each sample in CHW order and apply a fully connected layer, which gives (batch, features)."""
         return self._layer(ops.FullyConnected, name, channels=features, bias=bias)
 
     def concat(self, *, name: str | None = None) -> Layer:
-        """Joins its inputs along the channels."""
+        """Join the inputs along the channels."""
         return self._layer(ops.Concat, name)
 
     def split(self, parts_or_sizes: Sizes, *, name: str | None = None) -> Layer:
-        """Cuts the channels into that many equal parts, the last taking the remainder, or into those sizes."""
+        """Cut the channels into a list of values: of those sizes, or that many equal parts.
+
+        Of equal parts, the last takes the remainder.
+        """
         if not checks.is_sequence(parts_or_sizes):
             checks.integer("split: parts", parts_or_sizes, most=checks.MAX_BRANCHES)
         return self._layer(ops.Split, name, parts=parts_or_sizes)
 
     def add(self, *, name: str | None = None) -> Layer:
-        """Sums two or more inputs. An axis that is 1 at every input size is broadcast."""
+        """Sum two or more inputs, which broadcast as under a `Value`'s operators."""
         return self._layer(ops.Add, name)
 
     def multiply(self, *, name: str | None = None) -> Layer:
-        """Multiplies two inputs. An axis that is 1 at every input size is broadcast."""
+        """Multiply two inputs, which broadcast as under a `Value`'s operators."""
         return self._layer(ops.Multiply, name)
 
     def scale(
         self, factor: float | Sequence[float], shift: float | Sequence[float] = 0, *, name: str | None = None
     ) -> Layer:
-        """`factor * x + shift`, with constants: one, or one per channel."""
+        """Compute `factor * x + shift`. Each constant is one number, or one for each channel."""
         return self._layer(ops.Scale, name, factor=factor, shift=shift)
 
     def reshape(self, dims_of_a_sample: Sequence[int], *, name: str | None = None) -> Layer:
-        """New dims, in the layout's order and without the batch. Elements keep their CHW order in any layout."""
+        """Give each sample new dims, in the layout's order. Elements keep their CHW order in any layout."""
         sample = list(checks.dims("dims_of_a_sample", dims_of_a_sample))
         sample.insert(self.layout.batch_axis(len(sample) + 1), 1)
         return self._layer(ops.Reshape, name, sample=self.layout.to_nchw(tuple(sample))[1:])
@@ -117,13 +128,18 @@ class LayerMethods(Flags, Registry):
     def activation(
         self, mode: str | None = None, coefficient: float | None = None, *, name: str | None = None
     ) -> Layer:
-        """By default the Builder's `activation_mode`. `coefficient` is the slope, the ceiling or ELU's alpha."""
+        """Apply an activation function to each element.
+
+        Args:
+            mode: An [`ActivationMode`][cudnngraph.ActivationMode]. By default it is the Builder's `activation_mode`.
+            coefficient: The slope, the ceiling or ELU's alpha, for the modes that have one.
+        """
         return self._layer(
             ops.Activation, name, mode=self.activation_mode if mode is None else mode, coefficient=coefficient
         )
 
     def softmax(self, *, over: str = "channels", name: str | None = None) -> Layer:
-        """Over the "channels" of each pixel, or over all of a "sample"."""
+        """Take the softmax over the "channels" of each pixel, or over all of a "sample"."""
         return self._layer(ops.Softmax, name, over=over)
 
     def pool(
@@ -136,32 +152,44 @@ class LayerMethods(Flags, Registry):
         ceil_mode: bool = False,
         name: str | None = None,
     ) -> Layer:
-        """By default the stride is the window, and the mode the Builder's `pooling_mode`."""
+        """Pool each window. By default the stride is the window, and the mode is the Builder's `pooling_mode`."""
         stride = window if stride is None else stride
         return self._pooling(ops.Pool, name, mode, window=window, stride=stride, padding=padding, ceil_mode=ceil_mode)
 
     def global_pool(self, *, mode: str | None = None, name: str | None = None) -> Layer:
-        """Pools each channel to one pixel: its mean, unless `mode` or the Builder's `pooling_mode` is "max"."""
+        """Pool each channel to one pixel: its mean, unless `mode` or the Builder's `pooling_mode` is "max"."""
         return self._pooling(ops.GlobalPool, name, mode)
 
     def upsample(self, factor: Sizes, mode: str = "nearest", *, name: str | None = None) -> Layer:
-        """Enlarges by a whole factor: "nearest", or "bilinear" as PyTorch's with align_corners=False."""
+        """Enlarge by a whole factor. The mode is "nearest", or "bilinear" as PyTorch's with `align_corners=False`."""
         return self._layer(ops.Upsample, name, factor=factor, mode=mode)
 
     def batch_norm(self, *, eps: float = 1e-5, momentum: float = 0.1, name: str | None = None) -> Layer:
-        """Per channel, or per element of a sample if the Builder's `batch_norm_mode` is "per_activation"."""
+        """Normalise over the batch, as the Builder's `batch_norm_mode` says. Running statistics are as in PyTorch."""
         return self._layer(ops.BatchNorm, name, mode=self.batch_norm_mode, eps=eps, momentum=momentum)
 
     def dropout(self, rate: float, *, whole_channels: bool = False, name: str | None = None) -> Layer:
-        """In training, zeroes that share of the elements, or of each sample's channels, and scales up the rest."""
+        """In training, zero that share of the elements, or of each sample's channels, and scale up the rest."""
         return self._layer(ops.Dropout, name, rate=rate, whole_channels=whole_channels)
 
     def custom(self, operation: Any, *, name: str | None = None) -> Layer:
-        """Your own operation on NumPy arrays in the Builder's layout.
+        """Run your own operation on the host, on NumPy arrays in the Builder's layout.
 
-        It has `forward(*xs) -> y` and `backward(dy, *xs) -> dx`, or a list with one dx per input. If y is not
-        shaped like the first input, it also has `output_shape(*shapes)`. A model file stores only its `name`
-        attribute, by default that of its class.
+        ```python
+        class Square:
+            def forward(self, x):
+                return x**2
+
+            def backward(self, dy, x):
+                return 2 * x * dy
+
+        y = b.custom(Square())(x)
+        ```
+
+        Args:
+            operation: It has `forward(*xs)` and `backward(dy, *xs)`, which gives a list if there are several inputs. If
+                the output is not shaped like the first input, it also has `output_shape(*shapes)`. A model file stores
+                only its `name` attribute, by default the name of its class.
         """
         return self._layer(ops.Custom, name, name=custom_name(operation), layout=self.layout, code=operation)
 

@@ -45,9 +45,14 @@ class Origin:
 
 
 class Value(Unique):
-    """Has a shape and no memory. `Builder.input` makes one, and calling a layer or module on values gives more.
+    """A value is an edge of a graph: it has a shape and no memory. `Builder.input` and layers make them.
 
-    So do the operators `+ - * /`, with a value or a number, `-x`, and `x ** number`. Each adds an ordinary layer.
+    The operators `+ - * /` take two values, or a value and a number on either side. Like `-x` and `x ** number`, each
+    adds an ordinary layer.
+
+    Values of one rank broadcast along an axis that is 1 at every input size. That is a single channel; an axis left by
+    `reduce`, `global_pool`, `adaptive_pool` or `reshape`; an axis of a parameter or constant; or a spatial axis that
+    `Builder.input` was given as 1. A map that merely happens to shrink to one pixel is a mismatch.
     """
 
     __array_ufunc__ = None  # so that NumPy's numbers leave the operators to us
@@ -71,10 +76,12 @@ class Value(Unique):
 
     @property
     def name(self) -> str:
+        """The name of the input or layer that gives this value."""
         return self._slot.name
 
     @property
     def shape(self) -> Dims:
+        """The dims, in the order of the layout."""
         return self._layout.from_nchw(self._slot.dims)
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from .wording import show_value
 
 @dataclass(frozen=True)
 class TensorDescriptor:
-    """A dense tensor. `dims` are in the order of `layout`; no dims make a scalar."""
+    """A frozen record of a dense tensor. `dims` are in the order of `layout`, and no dims make a scalar."""
 
     dims: Dims
     layout: Layout = Layout.NCHW
@@ -26,12 +26,13 @@ class TensorDescriptor:
 
     @property
     def nbytes(self) -> int:
+        """The memory that such a tensor takes."""
         return math.prod(self.dims) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
 class FilterDescriptor:
-    """Convolution weights. `dims` are (out, in / groups, *kernel) whatever the layout."""
+    """A frozen record of a convolution's weights. `dims` are (out, in / groups, *kernel) whatever the layout."""
 
     dims: Dims
     layout: Layout = Layout.NCHW
@@ -45,7 +46,7 @@ class FilterDescriptor:
 
 @dataclass(frozen=True)
 class ConvolutionDescriptor:
-    """How a filter slides over a tensor. Sizes are one int, or one per spatial axis."""
+    """A frozen record of how a filter slides over a tensor. A size is one int, or one for each spatial axis."""
 
     padding: Padding = 0
     stride: PerAxis = 1
@@ -61,7 +62,7 @@ class ConvolutionDescriptor:
         checks.fields(self, dtype=DataType.parse_real)
 
     def output_dims(self, x: TensorDescriptor, w: FilterDescriptor) -> Dims:
-        """The dims of the convolution of `x` with `w`, in the layout of `x`."""
+        """Give the dims of the convolution of `x` with `w`, in the layout of `x`."""
         if not isinstance(x, TensorDescriptor) or not isinstance(w, FilterDescriptor):
             raise ArgumentError(
                 "output_dims takes b.tensor_descriptor(dims) and b.filter_descriptor(dims), "

@@ -7,7 +7,7 @@ KEPT_CHARACTERS = 1000  # at each end of a message's line; a damaged file can ma
 
 
 class Error(Exception):
-    """Base of every cudnngraph exception."""
+    """The base of every cudnngraph exception. A message names the layer or file, what came, and the remedy."""
 
     def __str__(self) -> str:
         return "\n".join(
@@ -25,7 +25,7 @@ class ShapeError(Error, ValueError):
 
 
 class UnsupportedError(Error, ValueError):
-    """A valid request that this device or this graph cannot honour."""
+    """The request is valid, but this device, graph or install cannot honour it."""
 
 
 class StateError(Error, RuntimeError):

@@ -23,14 +23,14 @@ class Flag(StrEnum):
 
 
 class Layout(Flag):
-    """The order of a tensor's axes. Inside the library, dims are always (batch, channels, *spatial)."""
+    """The order of a tensor's axes. H and W stand for any one to three spatial axes."""
 
     NCHW = "NCHW"
     NHWC = "NHWC"
     CHWN = "CHWN"
 
     def axes(self, rank: int) -> Dims:
-        """For each stored axis, its place in NCHW. With no spatial axes there is only one order."""
+        """For each stored axis, its place in NCHW, the library's own order. Without spatial axes, all are alike."""
         if rank < 3 or self is Layout.NCHW:
             return tuple(range(rank))
         spatial = range(2, rank)
@@ -51,7 +51,11 @@ class Layout(Flag):
 
 
 class DataType(Flag):
-    """An element type. The integers are for labels and counters only."""
+    """The type of a tensor's elements. The integers are for labels and counters only.
+
+    A network in float16 or bfloat16 needs `cuda`. Its weights, sums and statistics are in float32, and only the value
+    that a layer gives is rounded.
+    """
 
     FLOAT32 = "float32"
     FLOAT64 = "float64"
@@ -93,17 +97,51 @@ class DataType(Flag):
 
 
 class ConvMode(Flag):
+    """A "convolution" flips its kernel. A "cross_correlation" does not, and is what PyTorch computes."""
+
     CROSS_CORRELATION = "cross_correlation"
     CONVOLUTION = "convolution"
 
 
 class Math(Flag):
+    """How far the convolutions and dense layers of a float32 network may round their factors.
+
+    "default" allows TF32 on a GPU, and "strict" allows no rounding.
+
+    "bfloat16" lets a `cpu` with AVX-512 BF16 round to the nearest bfloat16, which moves results by about 0.2% of their
+    size in each layer. Sums, activations, weights and the optimizer stay in float32, so no loss scale is needed. These
+    kernels take workspace for a rounded copy of their input. They do not serve depthwise or region convolutions, nor
+    the weight gradient of a single sample. On any other device the flag is the same as "default".
+    """
+
     DEFAULT = "default"
     STRICT = "strict"
     BFLOAT16 = "bfloat16"
 
 
 class ActivationMode(Flag):
+    """The activation functions. `c` is the `coefficient` of `Builder.activation`.
+
+    | Mode | Function | Default `c` |
+    |---|---|---|
+    | `identity`, `relu`, `sigmoid`, `tanh` | As named | |
+    | `leaky` | `x` above 0, else `c * x` | 0.01 |
+    | `clipped_relu` | `x` clipped to 0 and `c` | 6 |
+    | `elu` | `x` above 0, else `c * (exp(x) - 1)` | 1 |
+    | `silu` | `x * sigmoid(x)` | |
+    | `gelu`, `gelu_tanh` | `x` times the normal distribution function, exact or by way of `tanh` | |
+    | `softplus` | `log(1 + exp(x))`, and `x` itself above 20 | |
+    | `mish` | `x * tanh(softplus(x))` | |
+    | `hard_sigmoid` | `x / 6 + 1 / 2`, clipped to 0 and 1 | |
+    | `hard_swish` | `x * hard_sigmoid(x)` | |
+    | `prelu` | `leaky` with a slope that each channel learns, starting at `c` | 0.25 |
+    | `threshold` | `above * x` where `x > threshold`, else `below * x` | 0.01 |
+
+    `prelu` matches PyTorch's `PReLU(channels)`, and not `PReLU()`. Under `threshold`, each channel learns `above`,
+    `threshold` and `below`, from 1, 0 and `c`. A step has no true gradient with respect to its threshold, so that gets
+    the sum of `dy`.
+    """
+
     IDENTITY = "identity"
     RELU = "relu"
     LEAKY = "leaky"
@@ -123,12 +161,16 @@ class ActivationMode(Flag):
 
 
 class PoolingMode(Flag):
+    """What a window is pooled to. The two averages differ in whether padding counts among the pixels."""
+
     AVERAGE_EXCLUDE_PADDING = "average_exclude_padding"
     AVERAGE_INCLUDE_PADDING = "average_include_padding"
     MAX = "max"
 
 
 class BatchNormMode(Flag):
+    """A "spatial" batch norm has statistics for each channel, and a "per_activation" one for each element."""
+
     SPATIAL = "spatial"
     PER_ACTIVATION = "per_activation"
 

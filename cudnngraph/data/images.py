@@ -20,7 +20,22 @@ OVERSHOOT = 1.0  # how far outside [0, 1] a float may lie and still pass for noi
 
 
 def read_image(path: str | os.PathLike[str]) -> Array:
-    """Float32 (channels, height, width): integers over their type's maximum, floats as they are, alpha last."""
+    """Read a file of one page as a float32 array of (channels, height, width).
+
+    PNG, JPEG, TIFF (also ImageJ, OME, LSM, STK and GeoTIFF), NIfTI, BMP, GIF and WebP are told apart by their contents.
+    Any number of threads may read at once.
+
+    - Integers are divided by their type's maximum, so 12-bit data in a 16-bit file reaches 0.0625, and signed types go
+      below 0. Samples of 1, 2 or 4 bits run from 0 to 1, but in a GeoTIFF 2 or 4 bits count as 8.
+    - Floats, NaN and nodata stay as they are. A NIfTI's slope and intercept are applied, which gives floats.
+    - A palette or CMYK gives RGB. Alpha, or a colour marked as transparent, gives a last channel.
+    - The image is turned upright by its EXIF or TIFF orientation, and TIFF integers with white as 0 are inverted.
+    - Gamma, colour profiles and display tables are not applied. A display table is any palette of a GeoTIFF, of an
+      ImageJ, OME, LSM, STK or 16-bit TIFF, or of a stack from tifffile, and the inverted grey of ImageJ and GeoTIFF.
+    - A TIFF's thumbnails, reduced copies and mask bands, and a slide's label, are left out.
+
+    Animations, Lab colour and NIfTI's RGB type are refused. NaN under LERC compression is read as 0, with a warning.
+    """
     pages = read_pages(path)
     if len(pages) > 1:
         raise FormatError(f"{os.fspath(path)} is a stack of {len(pages)} pages. Read it with cg.read_stack.")
@@ -28,15 +43,35 @@ def read_image(path: str | os.PathLike[str]) -> Array:
 
 
 def read_stack(path: str | os.PathLike[str]) -> Array:
-    """Float32 (pages, channels, height, width), each page as `read_image` would give it."""
+    """Read a whole file as float32 (pages, channels, height, width), each page as `read_image` would give it.
+
+    Every axis but the channels, Y and X counts pages, the last one fastest. A NIfTI of X, Y, Z and T has Z x T pages
+    with X as their width, and is never turned. Several images in one OME file count as pages, but each file of a
+    multi-file OME set is an image of its own. Pages that differ in size or type are refused. A page that was cut from a
+    stack, and still has the stack's description, is read with a warning.
+    """
     return to_float(read_pages(path))
 
 
 def write_image(path: str | os.PathLike[str], image: Any, *, dtype: DTypeLike | None = None) -> None:
-    """Write HW, CHW or, to a TIFF, NCHW. The format is that of the suffix.
+    """Write an array of HW, CHW or, to a TIFF, NCHW. The suffix gives the format.
 
-    Integers are written as they are. Floats run from 0 to 1, and without `dtype` become float32 in a TIFF,
-    16 bits in a PNG unless 8 hold them exactly, and 8 bits elsewhere.
+    | Suffix | Channels | `dtype` | Floats by default |
+    |---|---|---|---|
+    | `.png` | 1 to 4 | uint8, uint16 | uint8 if that holds every value exactly, else uint16 |
+    | `.tif`, `.tiff`, `.btf` | Any | Any integer or float | float32, uncompressed |
+    | `.jpg`, `.jpeg` | 1, 3 | uint8 | Quality 95, with colours at full resolution |
+    | `.webp` | 1 to 4 | uint8 | Lossless; grey comes back as RGB |
+    | `.bmp` | 1, 3 | uint8 | |
+    | `.gif` | 1 | uint8 | |
+
+    Floats that go into an integer type are clipped to [0, 1], or [-1, 1] if it is signed, and rounded. NaN is then
+    refused, and without `dtype` so is an image that goes below -1 or above 2, since it is probably on another scale.
+
+    Integers are written as they are: a type that the format lacks becomes the smallest that holds the values. Booleans
+    become 0 and 255.
+
+    The file has no metadata. It is written aside and then renamed, and what the format cannot hold is an error.
     """
     path, pages = as_path(path), _as_pages(arrays.real_array("image", image))
     if pages.dtype == bool:

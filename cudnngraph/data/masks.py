@@ -20,7 +20,18 @@ GREY_DTYPES = ("bool", *(f"{sign}int{bits}" for sign in ("u", "") for bits in (8
 
 
 def read_mask(path: str | os.PathLike[str]) -> Array:
-    """Integers (height, width): a palette's indices, grey values, or 0xRRGGBB unless every colour is a grey."""
+    """Read a mask of one page as integer codes of (height, width).
+
+    - A palette gives its indices, and colours give 0xRRGGBB.
+    - Grey, or RGB in which every pixel is grey, gives the values. Fewer than 8 bits are widened, so one bit gives 0 and
+      255.
+    - Floats must be whole, or in a NIfTI within 0.05 of that. NaN gives -2^31.
+    - A binary channel for each class gives 1 for the first, 2 for the second, 4 for the third and so on, and the sum
+      where they overlap. Three channels of 8 bits count as colours. Two or four that hold only 0 and 1 are never taken
+      to have alpha.
+    - Alpha is dropped, with a warning if it marks what the colours do not. But if nothing else varies, or the whole
+      image is clear, it is the mask.
+    """
     codes = read_mask_pages(path).codes
     if len(codes) > 1:
         raise FormatError(f"{os.fspath(path)} is a stack of {len(codes)} pages. Save each mask as a file of its own.")

@@ -71,15 +71,22 @@ def _check_rates(name: str, rates: Any) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """What every optimizer takes.
+    """The base of the optimizers, with the arguments that all of them take.
+
+    Each applies PyTorch's update to `grad + l2 * w + l1 * sign(w)`. It is a frozen record of settings: the state
+    belongs to whatever it trains.
 
     Args:
-        rate: A number, or a schedule: a function of the number of updates made so far.
-        l1, l2: Weight decay, added to the gradient.
-        decay_biases: False spares biases, batch-norm scales and learned slopes, as Darknet does.
-        clip_norm: Scale the gradients down, before decay, where their joint L2 norm is above this.
-        rates: A factor on the rate, by name as `freeze` takes it.
-        average: Keep a running mean of the weights, which decays by this, for `Network.averaged`.
+        rate: A number, or a schedule, which is any function of the number of updates made so far.
+        l1: The factor of L1 weight decay.
+        l2: The factor of L2 weight decay.
+        decay_biases: If False, only the weights of convolutions and dense layers decay, as in Darknet. This holds for
+            AdamW's `weight_decay` too.
+        clip_norm: Scales the gradients down, before decay, when their joint L2 norm is above this.
+        rates: Maps names, as `Network.freeze` takes them, to factors on the rate. Where names overlap, the one that
+            covers fewer parameters holds. A name that matches nothing is refused.
+        average: Keeps `a = average * a + (1 - average) * w` after each update, for `Network.averaged`. The weights
+            before the first update still make up `average ** updates` of it, so a short run needs a smaller value.
     """
 
     rate: Rate
@@ -110,7 +117,7 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Gradient descent, with optional momentum, plain or Nesterov's."""
+    """SGD is gradient descent with optional momentum, plain or Nesterov's."""
 
     momentum: float = 0.0
     nesterov: bool = False
@@ -128,7 +135,7 @@ class SGD(Optimizer):
 
 @dataclass(frozen=True)
 class AdaGrad(Optimizer):
-    """Divides by the root of the sum of all squared gradients so far."""
+    """AdaGrad divides each gradient by the root of the sum of all its squares so far."""
 
     _: KW_ONLY
     eps: float = 1e-10
@@ -143,7 +150,7 @@ class AdaGrad(Optimizer):
 
 @dataclass(frozen=True)
 class RMSProp(Optimizer):
-    """Divides by the root of a running mean of squared gradients, which decays by `rho`."""
+    """RMSProp divides each gradient by the root of a running mean of its squares, which decays by `rho`."""
 
     rho: float = 0.99
     _: KW_ONLY
@@ -166,7 +173,7 @@ def _check_betas(name: str, value: Any) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Running means of the gradient and of its square, which decay by `betas`."""
+    """Adam divides a running mean of the gradient by the root of one of its square. They decay by `betas`."""
 
     betas: tuple[float, float] = (0.9, 0.999)
     bias_correction: bool = True
@@ -184,7 +191,7 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True)
 class AdamW(Optimizer):
-    """Adam, but each update also shrinks the weights by `rate * weight_decay`, whatever their gradients."""
+    """AdamW is Adam, but each update also shrinks the weights by `rate * weight_decay`, whatever their gradients."""
 
     betas: tuple[float, float] = (0.9, 0.999)
     weight_decay: float = 0.01

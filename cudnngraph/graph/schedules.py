@@ -12,7 +12,7 @@ MAX_WARMUPS = 16  # each calls the next
 
 @dataclass(frozen=True)
 class Warmup:
-    """Rises linearly over `steps` updates to `rate`, a number or a schedule that then starts."""
+    """The rate rises linearly over `steps` updates to `rate`, which is a number or a schedule that then starts."""
 
     rate: Rate
     steps: int
@@ -33,7 +33,7 @@ class Warmup:
 
 @dataclass(frozen=True)
 class Cosine:
-    """Falls from `rate` to `final` along half a cosine over `steps` updates, and stays there."""
+    """The rate falls from `rate` to `final` along half a cosine over `steps` updates, and stays there."""
 
     rate: float
     steps: int
@@ -49,7 +49,7 @@ class Cosine:
 
 @dataclass(frozen=True)
 class StepDecay:
-    """Multiplies `rate` by `factor` after each `every` updates."""
+    """The rate is multiplied by `factor` after each `every` updates."""
 
     rate: float
     every: int

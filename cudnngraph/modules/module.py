@@ -42,10 +42,13 @@ class _Scoped(type):
 
 
 class Module(Block, metaclass=_Scoped):
-    """A block of layers under one name.
+    """A module is a block of layers under one name.
 
-    To write your own, call `super().__init__(b, name)`, create layers in `__init__`, and define `call`.
-    It gets the lifecycle, and is saved as its ordinary layers.
+    To write your own, call `super().__init__(b, name)`, make layers in `__init__`, and define `call`. It is saved as
+    its ordinary layers, so loading does not need the class.
+
+    A layer that is made outside and handed to a module keeps its own name, but counts as the module's in `parameters`
+    and `freeze`. A layer that is made in `call` is new at each call, so a second call warns that it shares no weights.
     """
 
     builder: Builder

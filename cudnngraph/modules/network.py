@@ -45,17 +45,21 @@ Values = Value | Sequence[Value]
 
 
 class Network(Lifecycle):
-    """Everything between `inputs` and `outputs`. Networks over the same layers share their weights.
+    """A network is everything between `inputs` and `outputs`. Networks over the same layers share their weights.
 
-    It owns its `x`, `dx`, `y`, `dy` and `target`; each is a list if the inputs, or the outputs, were.
+    It owns its `x`, `dx`, `y`, `dy` and `target`. Where the inputs or the outputs are a list, so are the tensors and
+    arrays that go with them.
 
     Args:
-        inputs, outputs: A value or a list of them. Any value can be an input.
-        loss: A name such as "mse", an object such as `cg.CrossEntropy(ignore=255)`, or a list with one or None
-            for each output. Where there is none, the caller fills `dy`.
+        inputs: A value or a list of them. Any value can be an input. A `like=` value that then lies outside the network
+            keeps the size that it was built with.
+        outputs: A value or a list of them.
+        loss: A [`Loss`][cudnngraph.Loss] or its name, for every output; or a list with one or None for each. Their sum
+            is trained. Where an output has none, the caller fills its `dy`.
     """
 
     target = edge("target")
+    """The Tensor that the loss compares `y` with in `forward`, or a list of them."""
     _plans: Plans
     _fitting: threading.Thread | None = None
 
@@ -67,18 +71,18 @@ class Network(Lifecycle):
 
     @property
     def builder(self) -> Builder:
-        """For extending the network with new layers."""
+        """The Builder that makes further layers for this network."""
         return cast(Builder, self._values[self._lowering.graph.inputs[0]]._builder)
 
     def value(self, name: str) -> Value:
-        """The output of the layer or module of that name, or an input: a place to cut or extend the network."""
+        """Give an input, or the output of a layer or module, by name: a place to cut or extend the network."""
         aliases = self._lowering.graph.aliases
         if found := self._values.get(aliases.get(checks.text("name", name), name)):
             return found
         raise ArgumentError(f'network: there is no value "{name}". There are: {show_names([*aliases, *self._values])}.')
 
     def layer(self, name: str) -> Layer:
-        """The layer of that name, such as "encode.0" for a module's first branch."""
+        """Give the layer of that name, such as "encode.0" for a module's first branch."""
         layers = self._lowering.graph.layers
         if checks.text("name", name) not in layers:
             raise ArgumentError(f'network: there is no layer "{name}". There are: {show_names(layers)}.')
@@ -91,13 +95,16 @@ class Network(Lifecycle):
 
     @property
     def losses(self) -> list[Tensor | None]:
-        """The loss of each output."""
+        """The loss of each output, as `forward` left it."""
         main = self._plans.main
         return [main.result(index) if loss else None for index, loss in enumerate(main.lowering.losses)]
 
     @property
     def rate(self) -> float:
-        """The rate of the next update. Setting a number or a schedule keeps the optimizer's state."""
+        """The rate of the next update, before any factor from the optimizer's `rates`.
+
+        Setting it to a number or a schedule keeps the optimizer's state and its count of updates.
+        """
         with self._planned() as plans:
             return plans.model.state.coming_rate() if plans.model.state else rate_at(DEFAULT_OPTIMIZER.rate, 0)
 
@@ -112,10 +119,19 @@ class Network(Lifecycle):
     # Training and prediction
 
     def train_step(self, x: Any, target: Any = None, weight: Any = None) -> StepLoss:
-        """Copy in, forward, backward and update. A step whose loss or gradients are not finite changes nothing.
+        """Copy a batch in, and run forward, backward and update. The batch may have any number of samples.
 
-        `weight` is per pixel, and makes the loss a weighted mean. The result is this step's own loss:
-        the device is not waited for until `float()` is called on it. A step that was skipped gives NaN or infinity.
+        A step whose loss, gradients or batch statistics are not finite changes nothing but the schedule, and gives NaN
+        or infinity. In float16, an overflowing gradient skips the step and halves the loss scale while that can still
+        fall, and the loss is given as it was. An element whose own update overflows stays as it was.
+
+        Args:
+            target: Left out if no output takes one.
+            weight: One number for each pixel, with no channel axis, which makes a mean over pixels a weighted mean. A
+                pixel of weight 0 counts for nothing, even if its target is NaN.
+
+        Returns:
+            The loss. It calculates, compares and pickles as a float, and the device is waited for only then.
         """
         with self._planned() as plans:
             if any(self._listed.values()):  # a list of tensors may have been changed in place
@@ -139,19 +155,35 @@ class Network(Lifecycle):
         accumulate: int = 1,
         communicator: Any = None,
     ) -> dict[str, list[float]]:
-        """Train on arrays, or on an iterable of `train_step`'s arguments. Returns each epoch's figures by name.
+        """Train on arrays, or on an iterable of batches. It prints a line an epoch to standard error.
+
+        An epoch's loss is that of all its batches as one, so it does not depend on how the data is cut. Your own loss
+        or metric is taken to be a mean over samples. Arrays are read in place, so leave them alone meanwhile.
 
         Args:
-            batch, shuffle: For arrays. The batch is by default the input's.
-            steps_per_epoch: A count of updates. By default an epoch is one pass over the data.
-            augment: `augment(x, target, rng)` returns `train_step`'s arguments for one batch. `rng` is optional.
-            metrics: "accuracy", "psnr", or functions of (y, target).
-            validation: (x, target), or an iterable of batches. Its figures are named `val_loss` and so on.
-            callbacks: Each is called as `callback(network, history)` after an epoch, and returns True to stop.
-                One that has `on_step(network, step, loss)` gets that call after each update, and may stop too.
-            accumulate: How many batches go into each update, which is that of their union.
-            communicator: An mpi4py one. Every rank passes the same data and trains on its share of each batch,
+            x: The inputs; or an iterable of `train_step`'s arguments, which are taken as they come.
+            batch: The samples in a batch of arrays, by default as many as the input has. The last may be short.
+            shuffle: Whether arrays are taken in a new order in each epoch.
+            steps_per_epoch: A count of updates, which an endless iterable needs. By default an epoch is one pass.
+            augment: `augment(x, target, rng)` returns `train_step`'s arguments for one batch. It may leave out `rng`.
+            metrics: "accuracy", "psnr" (for a peak of 1), or functions of `(y, target)`.
+            validation: `(x, target)`, or an iterable of batches. Its figures are named `val_loss` and so on.
+            callbacks: Each is called with `(network, history)` after an epoch. An object may also, or only, have
+                `on_step(network, step, loss)`, which gets the count of updates and a float after each update. Either
+                may change the network, and returns True to stop. A shortened epoch still gets its figures and
+                callbacks.
+            accumulate: How many batches go into each update, which is that of their union. The last update of an epoch
+                may have fewer. The host holds a copy of them all, and Dice runs each forward once more.
+            communicator: An mpi4py communicator. Every rank passes the same data and trains on its share of each batch,
                 from rank 0's weights. Rank 0 alone prints and runs callbacks. An error on any rank ends the job.
+
+        Returns:
+            Each figure's values by name, one for each epoch. With several losses, an output's figures bear its name.
+
+        Raises:
+            DivergenceError: Ten steps in a row, or all of an epoch's, were not finite. Fewer are left out of the
+                figures, with a warning. If an epoch's last update makes the loss overflow, `fit` warns and runs no
+                callback, so that no checkpoint keeps those weights.
         """
         ranks = Ranks(communicator)
         with ranks.failing_together(), blaming(self._title), self._only_fit():
@@ -161,14 +193,24 @@ class Network(Lifecycle):
             return fit.run(self, data)
 
     def evaluate(self, x: Any, target: Any = None, *, metrics: Sequence[Any] = ()) -> dict[str, float]:
-        """The loss and metrics in inference mode, on arrays or an iterable of batches."""
+        """Give the loss and metrics in inference mode, for data as `fit` takes it."""
         with blaming(self._title):
             return inference.evaluate(self._plans, x, target, metrics)
 
     def predict(self, x: Any, *, tile: int | None = None) -> Any:
-        """The outputs as NumPy arrays, for any number of samples and, where the graph allows, any size.
+        """Give the outputs as NumPy arrays, for any number of samples and, where the graph allows, any size.
 
-        With `tile`, large images go in overlapping tiles, and a part with about that side is kept from each.
+        It runs in inference mode, and makes no gradient or optimizer state.
+
+        Tiles are refused, by the layer's name, where a layer may look at all of its input: `dense`, `reshape`,
+        `attention`, `custom`, global and adaptive pooling, instance, group and per-activation batch norm, `softmax` or
+        `reduce` over more than the channels, circular padding, and a parameter or constant of several pixels. So is a
+        deconvolution whose `like=` lies outside the network. A `resize` needs one size to be a whole multiple of the
+        other (for "nearest", up to 32 times), and no `align_corners`.
+
+        Args:
+            tile: Cuts the images into overlapping tiles, and keeps a part of about this side from each, in pixels of
+                the first output. It is evened out over the image and rounded up to the network's total stride.
         """
         with self._planned() as plans:
             warn_of_raw_counts(plans.model.task, x)
@@ -176,9 +218,15 @@ class Network(Lifecycle):
         return outputs if self._listed_outputs else outputs[0]
 
     def freeze(self, *prefixes: str, statistics: bool = True) -> None:
-        """Stop training the layers or modules of these names (or else, whose names start so); with none, all.
+        """Stop training some layers in this network. They get no update or decay, and cost no weight gradient.
 
-        With `statistics=False`, a batch norm among them goes on using each batch's statistics, and updating its own.
+        A weight that layers `share` is frozen with any of them. A frozen batch norm uses its running statistics, and
+        keeps them.
+
+        Args:
+            *prefixes: Names of layers or modules, or else the start of their names. With none, all are frozen.
+            statistics: If False, a batch norm goes on normalising by each batch and updating its statistics, as one
+                with `requires_grad=False` does in PyTorch.
         """
         with self._planned() as plans:
             named = matching_parameters(plans.lowering, prefixes, self._weights)
@@ -186,7 +234,7 @@ class Network(Lifecycle):
             plans.change(frozen=(plans.lowering.frozen | named) - moving)
 
     def unfreeze(self, *prefixes: str) -> None:
-        """Undo `freeze`."""
+        """Train the layers of these names again, as `freeze` takes them."""
         with self._planned() as plans:
             named = matching_parameters(plans.lowering, prefixes, self._weights)
             plans.change(frozen=plans.lowering.frozen - named)
@@ -194,20 +242,27 @@ class Network(Lifecycle):
     # Inspecting
 
     def summary(self) -> str:
-        """Layers, shapes, parameters, receptive field and planned memory, as text."""
+        """Give the layers, shapes, parameters, receptive field and planned memory as text."""
         with self._planned() as plans:
             model, workspace_bytes = plans.model, plans.report.workspace_bytes if plans.report else None
             _, arena_bytes = gradient_steps(model.backend, model.lowering, model.input_gradients)
             return summary(model.lowering, model.backend.device, arena_bytes, workspace_bytes)
 
     def profile(self, x: Any, target: Any) -> Profile:
-        """Time each layer's part of a training step on this batch. Print the result. The network does not change."""
+        """Time each layer's part of a training step on this batch. It works on a copy, so the network does not change.
+
+        The result prints as a table, and its `seconds` maps (layer, part) to a time. Layers that run as one pass have
+        their names joined by `+`.
+        """
         with self._planned() as plans:
             plans.prepare_training()
             return profile(plans, batches.as_batch(plans.lowering, plans.source, x, target))
 
     def compare(self, x: Any, handle: Handle | str = "reference") -> Difference | None:
-        """Run forward and backward here and on another device: the first value or gradient that differs, if any."""
+        """Run forward and backward on this device and on another, and look for a difference.
+
+        It gives None, or the `name` and relative L2 `error` of the first value or gradient that differs.
+        """
         with self._planned() as plans:
             plans.prepare_training()
             arrays = batches.as_inputs(plans.lowering, x, plans.source)
@@ -216,7 +271,11 @@ class Network(Lifecycle):
     # Changing and saving
 
     def resize(self, dims: Sequence[int] | Sequence[Sequence[int]]) -> None:
-        """Plan for another batch or image size (a list, for several inputs), with the same weights and new tensors."""
+        """Plan for another batch or image size, with the same weights and optimizer state, and with new tensors.
+
+        Only training needs this. Several inputs take a list of dims. A dense layer or a per-activation batch norm ties
+        a network to its size.
+        """
         with self._planned() as plans:
             several = checks.is_sequence(dims) and len(dims) and checks.is_sequence(dims[0])
             shapes = [checks.dims("dims", shape) for shape in (dims if several else [dims])]
@@ -226,9 +285,13 @@ class Network(Lifecycle):
             self._values = values
 
     def fold_batch_norm(self) -> None:
-        """Fold each batch norm into the convolutions before it, where nothing else reads their output or weights.
+        """Move each spatial batch norm, with its running statistics, into the weights of the layer before it.
 
-        The network then has layers of its own: others that shared them keep the unfolded ones.
+        That is a convolution, deconvolution or dense layer, or several that a concat joins. A batch norm stays if the
+        layer is binary or a region convolution, or if something else uses its output or weights.
+
+        The network then has a Builder and weights of its own, so others that shared its layers keep the unfolded ones.
+        Its optimizer starts afresh, without any `rates` for the layers that are gone.
         """
         with self._planned() as old:
             record = self._to_record()
@@ -248,7 +311,11 @@ class Network(Lifecycle):
                 plans.tune(plans.settings)
 
     def copy(self) -> "Network":
-        """An independent network on the same handle, with the same weights and optimizer state."""
+        """Make an independent network on the same handle, with a Builder of its own.
+
+        It has all that a model file would keep, so it trains on as this one would. Your own operations, losses and
+        schedules are shared with it.
+        """
         with self._planned() as plans:
             network = Network._from_record(self._to_record(), plans.model.handle)
             network._plans.settings = plans.settings
@@ -256,7 +323,10 @@ class Network(Lifecycle):
             return network
 
     def averaged(self) -> "Network":
-        """A copy whose parameters are the running means that an optimizer keeps under `average=`."""
+        """Make a copy whose parameters are the running means that an optimizer keeps under `average=`.
+
+        Its running statistics are this network's own.
+        """
         with self._planned() as plans:
             state = plans.model.state
             if not state or state.optimizer.average is None:
@@ -268,7 +338,7 @@ class Network(Lifecycle):
             return network
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph, weights, optimizer state and algorithm choices to one safetensors file."""
+        """Write the graph, weights, optimizer state, algorithms and `fit`'s place in its arrays as safetensors."""
         with self._planned():
             checkpoint.write(as_path(path), self._to_record())
 
@@ -281,12 +351,22 @@ class Network(Lifecycle):
             writer.write(as_path(path), self._to_record())
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of the parameters and running statistics by name, as PyTorch lays them out."""
+        """Give NumPy copies of the parameters and running statistics by name, in PyTorch's axis order.
+
+        A weight that layers share is listed once, under the layer that lends it.
+        """
         with self._planned() as plans:
             return state_dict(plans.model)
 
     def load_state_dict(self, arrays: Mapping[str, Any], *, strict: bool = True) -> None:
-        """Set parameters and running statistics from arrays or tensors. Without `strict`, some may be left out."""
+        """Set parameters and running statistics from arrays or tensors. The optimizer's state is kept.
+
+        Everything is checked before anything changes. A batch norm's `num_batches_tracked` is passed over.
+
+        Args:
+            strict: If False, a missing entry keeps its value, and an unexpected one gives a warning. A wrong shape is
+                still an error, and so is a mapping in which nothing matches.
+        """
         with self._planned() as plans:
             load_state_dict(plans.model, arrays, strict)
 

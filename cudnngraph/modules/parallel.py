@@ -88,13 +88,17 @@ def _branch_windows(
 
 
 class CompressionModule(ParallelModule):
-    """Parallel convolutions at stride 2.
+    """Parallel dilated convolutions at stride 2, which are joined along the channels and activated.
+
+    By default an axis of size n becomes n / 2, rounded up for an odd kernel and down for an even one. The convolutions
+    are named `name.0`, `name.1` and so on, and are listed in `branches`.
 
     Args:
         channels: The output channels of each branch.
-        padding_offset: Each branch pads by (its extent + this) // 2. At -1 an even kernel halves the size
-            exactly, and an odd one maps n to ceil(n / 2).
-        dilations: One for each branch. By default 1, 2, 3, ... for odd kernels and 1, 3, 5, ... for even ones.
+        padding_offset: Each branch pads both sides by `((kernel - 1) * dilation + 1 + padding_offset) // 2`, which must
+            not be negative. So adding 2 adds a pixel on each side.
+        dilations: One for each branch, under which they all come out the same size. By default they are 1, 2, 3, ...
+            for an odd kernel and 1, 3, 5, ... for an even one.
     """
 
     def __init__(
@@ -111,10 +115,11 @@ class CompressionModule(ParallelModule):
 
 
 class DecompressionModule(ParallelModule):
-    """Parallel deconvolutions at stride 2: the way back from a `CompressionModule` with the same arguments.
+    """Parallel deconvolutions at stride 2: the way back from a `CompressionModule`, with the same arguments.
 
-    Call it as `module(x, like=skip)` to give the output the size of `skip`. Prefer even kernels: a branch with
-    an even dilation outputs only its bias at three pixels in four.
+    By default an axis of size n becomes 2n for an even kernel, and 2n - 1 for an odd one. Called as
+    `module(x, like=skip)`, it takes the spatial size of `skip`. Prefer even kernels, since a branch with an even
+    dilation outputs only its bias at three pixels in four.
     """
 
     def __init__(
@@ -131,9 +136,12 @@ class DecompressionModule(ParallelModule):
 
 
 class NeutralModule(ParallelModule):
-    """Parallel convolutions, or with `transposed` deconvolutions, at stride 1. The default offset keeps the size.
+    """Parallel convolutions at stride 1, which by default keep the size. It is otherwise a `CompressionModule`.
 
-    The dilations are by default 1, 2, 3, ... for odd kernels and 2, 4, 6, ... for even ones.
+    Args:
+        padding_offset: It must be odd for an even kernel.
+        dilations: By default they are 1, 2, 3, ... for an odd kernel and 2, 4, 6, ... for an even one.
+        transposed: Makes the branches deconvolutions.
     """
 
     def __init__(

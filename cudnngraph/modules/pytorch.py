@@ -11,7 +11,7 @@ from .storage import from_record
 
 
 def from_torch(module: Any, example: Any, handle: Handle | str = "auto", *, loss: Any = None) -> Network:
-    """A copy of a `torch.nn.Module`, which trains as the module does under `train()`.
+    """Make a network from a copy of a `torch.nn.Module`. It trains as the module does under `train()`.
 
     Its `state_dict` has the module's names and shapes. The batch and the image size stay free where the module allows.
 

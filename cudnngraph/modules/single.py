@@ -9,7 +9,7 @@ from .module import Module
 
 
 class OutputModule(Module):
-    """One convolution, with no activation."""
+    """A module of one convolution, named `name.0`, with no activation."""
 
     _activates = False
 
@@ -34,6 +34,6 @@ class OutputModule(Module):
 
 
 class VanillaModule(OutputModule):
-    """One convolution, then the Builder's activation."""
+    """A module of one convolution, named `name.0`, and then the Builder's activation."""
 
     _activates = True

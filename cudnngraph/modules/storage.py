@@ -24,11 +24,15 @@ def load(
     loss: Any = None,
     custom: Mapping[str, Any] | None = None,
 ) -> Network:
-    """The network that `Network.save` wrote, or that of a run folder, ready to predict or to go on training.
+    """Read the network that `Network.save` wrote, or that of a run folder, ready to predict or to go on training.
+
+    Its algorithms are pinned if the device is the one that they were chosen on. Otherwise it warns, and tunes again.
 
     Args:
         loss: Replaces the saved losses.
-        custom: Your own operations, losses and schedules, by the names that they were saved under.
+        custom: Your own operations, losses and schedules, by the names that they were saved under: a `name` attribute,
+            or else the name of the function or class. An operation may also go by its layer's name. A missing operation
+            or loss is an error at once, and a missing schedule only when training needs it.
     """
     model = checkpoint.read(checkpoint.model_path(path), custom, with_losses=loss is None)
     warn_if_untrained(path, model)
@@ -43,7 +47,7 @@ def load(
 
 
 def load_onnx(path: str | os.PathLike[str], handle: Handle | str = "auto", *, loss: Any = None) -> Network:
-    """The network in an ONNX file, ready to predict or to be trained further.
+    """Read the network in an ONNX file, ready to predict or to be trained further.
 
     Free axes are planned as they were if `export_onnx` wrote the file, and otherwise for 8 images of 64 pixels a side,
     or another size that the graph takes. `resize` changes that.
@@ -66,7 +70,7 @@ def load_darknet(
     *,
     loss: Any = None,
 ) -> Network:
-    """The network that a `.cfg` file describes, planned for one image of the size that it gives.
+    """Read the network that a Darknet `.cfg` file describes, planned for one image of the size that it gives.
 
     Its outputs are the raw tensors that go into its `[yolo]` and `[region]` sections, or else the last layer's.
 

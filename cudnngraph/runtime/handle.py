@@ -24,11 +24,16 @@ GPU_AT_FORK = 'was opened before this process was forked, which CUDA forbids. St
 
 
 class Handle(Unique):
-    """Owns a cuDNN handle and its stream, or a pool of threads. Calls on one handle take turns.
+    """A handle is an open device: a cuDNN handle with its stream, or a pool of threads.
+
+    Calls on one handle take turns. As a context manager, it closes itself.
 
     Args:
-        device: `auto`, `cuda`, `cuda:N`, `cpu` or `reference`.
-        threads: The most threads that the library's own kernels use. By default, the cores this process may use.
+        device: "cuda" or "cuda:N" runs on cuDNN, and "cpu" on the library's own SIMD kernels. "reference" is plain
+            NumPy: slow, and the definition that the others are checked against. "auto" takes a GPU if one is usable,
+            and warns when it passes one over.
+        threads: The most threads that the library's own kernels use. By default, one for each core that this process
+            may use.
     """
 
     def __init__(self, device: str = "auto", *, threads: int | None = None) -> None:
@@ -40,6 +45,7 @@ class Handle(Unique):
 
     @property
     def device(self) -> str:
+        """The name of the device that was opened, such as "cuda:0" or "cpu"."""
         return self._backend.device
 
     def synchronize(self) -> None:
@@ -48,7 +54,7 @@ class Handle(Unique):
             backend.synchronize()
 
     def close(self) -> None:
-        """Release the device. Whatever was made on this handle then raises StateError."""
+        """Release the device. Whatever was made on this handle then raises `StateError`."""
         with self._lock:
             if not self._unusable:
                 self._unusable = CLOSED

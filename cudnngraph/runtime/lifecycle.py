@@ -41,7 +41,14 @@ def edge(role: str) -> Any:
 class Lifecycle(Unique):
     """Bind `x`, `y` and `dy` (and `dx`, if wanted), initialise, then `forward`, `backward` and `update`."""
 
-    x, dx, y, dy = edge("x"), edge("dx"), edge("y"), edge("dy")
+    x = edge("x")
+    """The input Tensor, or a list of them. Like the other three, it may be rebound to one of the same shape."""
+    dx = edge("dx")
+    """The Tensor that `backward` writes the gradient of `x` to, if there is one."""
+    y = edge("y")
+    """The output Tensor, or a list of them."""
+    dy = edge("dy")
+    """The Tensor that `backward` reads the gradient of `y` from."""
 
     def __init__(self, weights: Weights, title: str) -> None:
         self._weights = weights
@@ -52,13 +59,13 @@ class Lifecycle(Unique):
         self._plans: Plans | None = None
 
     def find_output_dims(self) -> Any:
-        """The shape that `y` and `dy` must have for the bound `x`; a list if there are several outputs."""
+        """Give the shape that `y` and `dy` must have for the bound `x`, or a list if there are several outputs."""
         with self._planned() as plans:
             shapes = [each.shape for each in plans.lowering.edges["y"] if each]
             return shapes if self._listed_outputs else shapes[0]
 
     def init_hidden_layers(self, optimizer: Optimizer | None = None) -> None:
-        """Draw the weights that are missing, and start `optimizer` (by default Adam at 1e-3) from fresh state."""
+        """Draw the weights that are missing, and start `optimizer` from fresh state. The default is `Adam(1e-3)`."""
         with self._planned() as plans:
             if optimizer is not None and not isinstance(optimizer, Optimizer):
                 raise ArgumentError(f"optimizer must be such as cg.Adam(1e-3), not {show_value(optimizer)}.")
@@ -75,11 +82,24 @@ class Lifecycle(Unique):
     ) -> Report:
         """Pick an algorithm for each pass of each convolution, and take the memory that training needs.
 
+        If there are weights, `init_hidden_layers` comes first. After 120 seconds, the passes that are left take the
+        heuristic choice, and the report says so; another call goes on from the cache.
+
         Args:
-            limit: The most workspace, in bytes or as "256MiB".
-            search: "measure" checks and times the candidates; "heuristic" times nothing.
+            limit: The most workspace, in bytes or as "256MiB". All passes share one workspace, which never takes more
+                than half of the memory that is left. A limit of 0 still trains.
+            search: "measure" checks and times the candidates. "heuristic" takes the device's first guess: it runs
+                nothing, checks nothing, and takes no choice from the cache.
             cache: Whether to read and write the tuning cache.
-            pin: Maps (layer, direction) to the name of an algorithm, as the report gives them.
+            pin: Maps (layer, direction) to an algorithm, by the names in the report. A pinned algorithm is neither
+                checked nor timed. One that is not on offer is an error, which lists those that are.
+
+        Returns:
+            A report, which prints as a table. It has `workspace_bytes`, `arena_bytes` (for activations and their
+            gradients) and `choices`, one for each pass that training needs. A choice has its `layer`, `direction`,
+            `algorithm`, `workspace_bytes`, `seconds` (None if not timed), `precision` (the dtype, or what the factors
+            are rounded to), `source` ("measured", "cached", "heuristic" or "pinned") and `candidates`. Those come best
+            first, each with `algorithm`, `workspace_bytes`, `seconds` and, if it was dropped, the reason in `rejected`.
         """
         with self._planned() as plans:
             plans.main.check_tensors()
@@ -88,7 +108,10 @@ class Lifecycle(Unique):
             return plans.tune(Settings(limit, search, cache, pin))  # type: ignore[arg-type]
 
     def forward(self) -> None:
-        """Compute `y` in training mode, and keep what `backward` needs."""
+        """Compute `y` in training mode, and keep what `backward` needs. `init_workspace` comes first.
+
+        Where a batch's statistics are not finite, the running statistics stay as they were.
+        """
         with self._ready("forward()", "x", "y") as plan:
             plan.lowering.check_training()
             plan.arena.lost_activations = NO_FORWARD
@@ -98,7 +121,10 @@ class Lifecycle(Unique):
             plan.arena.lost_activations, self._updates_at_forward = None, self._weights.updates.copy()
 
     def backward(self, data: bool = True, parameters: bool = True) -> None:
-        """From `dy`, compute `dx` where it is bound and the parameters' gradients. The two may be run apart."""
+        """From `dy`, compute `dx` where it is bound, and the parameters' gradients. The two may be run apart.
+
+        It needs a `forward` since the last `inference`, and since any network last updated a weight that it reads.
+        """
         with self._ready("backward()", "dy") as plan:
             data, parameters = checks.boolean("data", data), checks.boolean("parameters", parameters)
             if plan.arena.lost_activations:
@@ -114,7 +140,10 @@ class Lifecycle(Unique):
                 self._weights.grads[name]._writes += 1
 
     def update(self) -> None:
-        """One step of the optimizer."""
+        """Take one step of the optimizer, with the gradients of a new `backward`.
+
+        If a gradient is not finite, the step is skipped with a warning. To know that, it waits for the device.
+        """
         with self._ready("update()") as plan:
             if not plan.lowering.trained:
                 return
@@ -133,7 +162,7 @@ class Lifecycle(Unique):
             plan.inference_program(None).run()
 
     def parameters(self) -> dict[str, Parameter]:
-        """By name, in order of creation. Running statistics are not listed."""
+        """Give the learned arrays by name, in the order of their making. Running statistics are not listed."""
         with self._planned() as plans:
             ours = self._weights.parameters(plans.lowering.parameters, plans.lowering.graph.dtype)
             return plans.model.torch_state.parameters(ours) if plans.model.torch_state else ours
@@ -144,7 +173,16 @@ class Lifecycle(Unique):
         backward: tuple[float, float] | None = None,
         parameters: tuple[float, float] | None = None,
     ) -> None:
-        """Set (alpha, beta) for `y`, `dx` or the parameters' gradients: dest = alpha * result + beta * dest."""
+        """Blend results into their tensors: `destination = alpha * result + beta * destination`.
+
+        Each argument is an (alpha, beta) pair, which starts as (1, 0). A beta of 0 never reads the old value.
+
+        Args:
+            forward: For `y`, to sum several modules into one output. Gradients include this alpha, and never this beta.
+            backward: For `dx`. Use (1, 1) on the second of two modules that share an input.
+            parameters: For the parameters' gradients. (1, 1) sums micro-batches: with a nonzero beta, the sum starts
+                from zero, and `update` clears it.
+        """
         given = {"forward": forward, "backward": backward, "parameters": parameters}
         with using(self._weights.handle), blaming(self._title):
             pairs = {name: pair for name, pair in given.items() if pair is not None}

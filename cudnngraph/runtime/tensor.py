@@ -28,7 +28,17 @@ class NoCudaInterface(UnsupportedError, AttributeError):
 
 
 class Tensor(Unique):
-    """Dense memory on a handle's device, at a fixed address. Make one with `Builder.tensor`."""
+    """A tensor is dense memory on a device, at a fixed address. `Builder.tensor` makes one.
+
+    `np.asarray` copies it, and `float` reads one of a single element. Other libraries can share its memory:
+
+    - Through DLPack. The capsule keeps the memory alive, even after the handle is closed. On a GPU, the consumer's
+      stream waits for the handle's work so far, and the host does not; `stream=None` means the legacy default stream,
+      and -1 no wait. `copy=True` gives a copy on the same device, and `device="cpu"` one on the host.
+    - Through version 3 of the CUDA array interface, which has no bfloat16. Keep the Tensor, since it holds the memory
+      and the stream. The interface names the handle's stream, and reading it also makes the host wait for that stream,
+      since older consumers ignore the entry.
+    """
 
     def __init__(self, handle: Handle, descriptor: TensorDescriptor, memory: Memory | None = None) -> None:
         if not isinstance(handle, Handle) or not isinstance(descriptor, TensorDescriptor):
@@ -46,26 +56,34 @@ class Tensor(Unique):
 
     @property
     def descriptor(self) -> TensorDescriptor:
+        """The dims, layout and dtype as one record."""
         return self._descriptor
 
     @property
     def shape(self) -> Dims:
+        """The dims, in the order of the layout."""
         return self._descriptor.dims
 
     @property
     def dtype(self) -> np.dtype[Any] | DataType:
-        """A NumPy dtype, but for bfloat16, which NumPy lacks."""
+        """The NumPy dtype, or `DataType.BFLOAT16`, which NumPy lacks."""
         dtype = self._descriptor.dtype
         return dtype if dtype is DataType.BFLOAT16 else dtype.storage
 
     def numpy(self) -> Array:
-        """A copy on the host, once the device has caught up. bfloat16 comes as float32."""
+        """Give a copy on the host, once the device has caught up. bfloat16 comes as float32."""
         with using(self._handle) as backend:
             require_room("a copy on the host", self._memory.nbytes, SMALLER_DATA)
             return arrays.decode(backend.read(self._memory), self._descriptor.dtype).reshape(self.shape)
 
     def copy_from(self, array: Any) -> None:
-        """Take the values of an array of the same shape and any real dtype, on the host or on a GPU."""
+        """Take the values of an array of the same shape and any real dtype, on the host or on a GPU.
+
+        A GPU array is read through DLPack if it has that. The host waits for the producer's stream (or the whole GPU,
+        if an interface from before version 3 names none), and then for the copy. An array with a `mask` is refused. A
+        kernel converts the dtype and strides, and checks the values of a target. The array goes by way of the host only
+        if it fails that check, lies on another device, is big-endian or misaligned, or overlaps this tensor.
+        """
         source, dtype = self._handle._backend.source("the array", array), self._descriptor.dtype
         if source.shape != self.shape:
             raise ShapeError(f"the tensor has shape {self.shape}, but the array has {source.shape}. Reshape it.")
@@ -82,7 +100,7 @@ class Tensor(Unique):
         (self._base or self)._writes += 1
 
     def fill(self, value: float) -> None:
-        """Set every element."""
+        """Set every element to `value`."""
         number = arrays.real_array("value", value)
         if number.ndim:
             raise ArgumentError(f"fill takes one number, not shape {number.shape}. For an array, use copy_from.")

@@ -23,7 +23,7 @@ WITH_STATE = " with their gradients and the optimizer's state"
 
 @dataclass(frozen=True)
 class Parameter:
-    """A learned array and its gradient, in PyTorch's axis order whatever the layout."""
+    """A learned array, `value`, and its gradient, `grad`. Both are Tensors in PyTorch's axis order in any layout."""
 
     value: Tensor
     grad: Tensor

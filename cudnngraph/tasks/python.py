@@ -26,15 +26,18 @@ DATA = (("images", "targets"), ("validation", "validation_targets"))
 
 
 def train(task: str, images: Any, *, out: str | os.PathLike[str], **options: Any) -> "Run":
-    """Do what `cudnngraph train` does, and give the run.
+    """Train a model for a task as `cudnngraph train` does, and give the run.
+
+    In Jupyter, the progress bar is drawn in the cell, and interrupting the kernel saves and stops the run.
 
     Args:
         task: "denoise", "segment", "instances", "autoencode" or "classify".
-        images: A path, or a list of arrays as `Run.predict` takes them.
+        images: A path, or a list of arrays as `Run.predict` takes them. Lists are written to the folder for temporary
+            files while they are in use.
         out: The run folder.
-        options: The command's, such as `minutes=1` or `self_supervised=True`; `--from` is `from_`, and `--3d`
-            is `three_d`. `targets`, `validation` and `validation_targets` are paths or lists too.
-            To classify arrays, give a class for each.
+        **options: The command's options, such as `minutes=1` or `self_supervised=True`. `--from` is `from_`, and `--3d`
+            is `three_d`. Images and their targets are both paths or both lists. To classify arrays, `targets` has a
+            class for each.
     """
     options = {SPELLINGS.get(name, name): value for name, value in options.items()}
     known = [field.name for field in dataclasses.fields(Asked) if field.name not in ("task", "images", "out")]
@@ -52,7 +55,7 @@ def train(task: str, images: Any, *, out: str | os.PathLike[str], **options: Any
 
 
 class Run:
-    """The model of a run folder, as it is now. A notebook shows it as its sheet of samples."""
+    """A run is the model in a run folder, as it is now. A notebook shows it as its sheet of samples."""
 
     def __init__(self, folder: str | os.PathLike[str], handle: Handle | str = "auto") -> None:
         self._folder = as_location("folder", folder)
@@ -61,13 +64,17 @@ class Run:
 
     @cached_property
     def network(self) -> Network:
-        """The model as `cg.load` gives it. Changing it changes neither the folder nor what this run predicts."""
+        """The model as `load` gives it. Changing it changes neither the folder nor what this run predicts."""
         return from_record(self._record, self._handle)
 
     def predict(self, array: Any, *, axes: str | None = None) -> Any:
-        """What `cudnngraph predict` would write for a file of these pixels: YX, or YXC for colour, in any type.
+        """Give what `cudnngraph predict` would write for a file of these pixels.
 
-        A 3-D model takes ZYX or ZYXC. A classifier gives the name of the class, or a list of them for a stack.
+        A classifier gives the name of the class, or a list of them for a stack.
+
+        Args:
+            array: Pixels of any type, as a file stores them: YX, or YXC for colour, with Z in front for a 3-D model.
+            axes: Names any other order, such as "XYZ" for an array from nibabel.
         """
         model, axes = self._model, checks.optional(parse_axes)("axes", axes)
         image = Image([as_raster("the array", array, axes, model.axes, model.volumes)], model.volumes)
@@ -80,7 +87,10 @@ class Run:
         return result
 
     def evaluate(self, images: Any, targets: Any = None) -> dict[str, Any]:
-        """The record of `cudnngraph evaluate --json`, for paths or lists of arrays. A file that fails is an error."""
+        """Give the record of `cudnngraph evaluate --json` for paths or lists of arrays, with NaN for its `null`.
+
+        A file that fails is an error.
+        """
         model, failures = self._model, list[Error]()
         with as_files(
             {DATA[0]: (images, targets)}, isinstance(model, Classifier), None, model.axes, model.volumes

@@ -59,11 +59,13 @@ class Monitor(Checked):
 
 @dataclass(frozen=True)
 class EarlyStopping(Monitor):
-    """Stops after `patience` epochs without a new best.
+    """This callback stops `fit` after `patience` epochs without a new best.
 
-    It watches the figure named `monitor`, by default the validation loss or else the loss. Higher is better
-    for accuracy and psnr, and lower for the rest, unless `maximize` says otherwise. With `restore`, `fit` ends
-    with the weights and running statistics of the best epoch, whether it stops early or not.
+    Args:
+        monitor: The figure to watch. By default it is `val_loss`, or `loss` if there is none.
+        maximize: Whether higher is better. By default it is for accuracy and PSNR, and not for the rest.
+        restore: Makes `fit` end with the parameters and running statistics of the best epoch, whether it stops early or
+            not. The optimizer's state and means stay those of the last.
     """
 
     patience: int = 5
@@ -97,9 +99,12 @@ class EarlyStopping(Monitor):
 
 @dataclass(frozen=True)
 class Checkpoint(Monitor):
-    """Saves to `path` after every epoch; with `best_only`, after each new best, as `EarlyStopping` judges it.
+    """This callback saves the network to `path` after every epoch.
 
-    A best checkpoint records its figure, and no later `fit` with the same losses replaces it by a worse one.
+    Args:
+        best_only: Saves only after a new best, as `EarlyStopping` judges it by `monitor` and `maximize`. The file
+            records its figure. A later `fit` that watches the same figure under the same losses replaces it only when
+            it does at least as well, and warns until then. So after changing the validation data, delete the file.
     """
 
     path: str | os.PathLike[str]

@@ -14,7 +14,7 @@ from .callbacks import Checked
 
 @dataclass(frozen=True)
 class CsvLog(Checked):
-    """A callback for `fit`: it writes the history to `path` after every epoch, with a row for each."""
+    """This callback writes the history to `path` after every epoch, with a row for each."""
 
     path: str | os.PathLike[str]
 

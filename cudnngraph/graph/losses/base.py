@@ -33,9 +33,20 @@ class Target(enum.Enum):
 
 @dataclass(frozen=True)
 class Loss:
-    """The type of the library's losses. They add and scale: `0.8 * cg.SSIM() + 0.2 * cg.L1()`.
+    """The base of the library's losses.
 
-    One of your own needs only `forward` and `backward`.
+    They add and scale, up to 64 terms. The terms share one target, and each has its own options:
+
+    ```python
+    loss = cg.Dice(ignore=255) + 0.5 * cg.CrossEntropy(ignore=255)
+    ```
+
+    With its default options, a loss also goes by a name: "mse", "l1", "huber", "ssim", "binary_cross_entropy",
+    "cross_entropy", "focal" or "dice". The name "mean" trains the output's own mean, and takes no target.
+
+    A loss of your own is any object with `forward(y, target) -> float` and `backward(y, target) -> dy` in NumPy. It can
+    be a term of a sum, and takes no pixel weights. Its target is shaped like the output, or is integer labels if it has
+    `takes_labels = True`.
     """
 
     name: ClassVar[str]

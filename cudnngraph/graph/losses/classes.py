@@ -59,12 +59,14 @@ def _softmax_terms(
 @builtin
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """Cross-entropy of logits, with classes on the channel axis.
+    """The mean of -log p, where p is the softmax of the output's channels at each pixel's label.
+
+    Labels are integers with no channel axis.
 
     Args:
-        weights: One per class.
-        ignore: A label that counts for nothing.
-        probabilities: The target has the output's shape, in place of integer labels.
+        weights: One for each class.
+        ignore: A label whose pixels count for nothing.
+        probabilities: The target is shaped like the output, and holds probabilities in place of labels.
     """
 
     name = "cross_entropy"
@@ -100,7 +102,7 @@ class CrossEntropy(Loss):
 @builtin
 @dataclass(frozen=True)
 class Focal(Loss):
-    """The mean of -(1 - p)^gamma log p, with p the softmax at the label. Pixels labelled `ignore` count for nothing."""
+    """The mean of -(1 - p)^gamma log p, with p, the labels and `ignore` as in `CrossEntropy`."""
 
     name = "focal"
     gamma: float = 2

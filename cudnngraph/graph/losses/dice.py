@@ -25,14 +25,17 @@ NO_LABEL = -1
 @builtin
 @dataclass(frozen=True, kw_only=True)
 class Dice(Loss):
-    """1 - the mean over classes of (2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth), on logits and labels.
+    """One minus the mean over classes of `(2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth)`.
 
-    p is the softmax. With one channel it is the sigmoid, and the target is shaped like the output.
+    p is the softmax of the output's channels, and t marks the integer labels. With one channel, p is the sigmoid, and
+    the target is shaped like the output, from 0 to 1. A pixel's weight multiplies its part in all three sums. In
+    `fit`'s figures the sums run over the whole epoch, so its loss is not the mean of the steps' losses.
 
     Args:
-        per_sample: The sums run over each sample, and not over the batch.
-        background: False leaves class 0 out of the mean.
-        ignore: A label whose pixels count for nothing.
+        per_sample: The sums run over each sample, and not over the batch. Samples count alike, whatever their weights.
+        background: If False, class 0 is left out of the mean.
+        ignore: A label whose pixels count for nothing. It drops pixels and never a class, so `ignore=0` usually goes
+            with `background=False`.
     """
 
     name = "dice"

@@ -32,7 +32,7 @@ class PointwiseLoss(Loss):
 @builtin
 @dataclass(frozen=True)
 class MSE(PointwiseLoss):
-    """The mean squared error."""
+    """The mean squared error, against a target shaped like the output."""
 
     name = "mse"
 
@@ -40,7 +40,7 @@ class MSE(PointwiseLoss):
 @builtin
 @dataclass(frozen=True)
 class L1(PointwiseLoss):
-    """The mean absolute error."""
+    """The mean absolute error, against a target shaped like the output."""
 
     name = "l1"
 
@@ -48,7 +48,7 @@ class L1(PointwiseLoss):
 @builtin
 @dataclass(frozen=True)
 class Huber(PointwiseLoss):
-    """Half the squared error up to `delta`, and linear beyond."""
+    """The mean of a term that is half the squared error up to `delta`, and linear beyond."""
 
     name = "huber"
     delta: float = 1.0
@@ -64,7 +64,7 @@ class Huber(PointwiseLoss):
 @builtin
 @dataclass(frozen=True)
 class BinaryCrossEntropy(PointwiseLoss):
-    """Cross-entropy of each logit by itself, against a target from 0 to 1."""
+    """The mean cross-entropy of each logit by itself, against a target from 0 to 1 that is shaped like the output."""
 
     name = "binary_cross_entropy"
 

@@ -53,7 +53,14 @@ class Gaussian(Box):
 @builtin
 @dataclass(frozen=True)
 class SSIM(Loss):
-    """1 - the mean SSIM, under an unpadded Gaussian window of 11 with sigma 1.5. `range` is that of the pixels."""
+    """One minus the mean structural similarity, under an unpadded Gaussian window of 11 with sigma 1.5.
+
+    The target is shaped like the output, which needs 11 pixels along each axis. Under pixel weights, a window has the
+    weight of its centre, or none if it holds a pixel of weight 0.
+
+    Args:
+        range: The range of the pixels' values.
+    """
 
     name = "ssim"
     range: float = 1
