@@ -15,7 +15,7 @@ endif
 .venv-test-cuda13/ready: INSTALL = --editable ".[test,cuda13]" nvidia-cudnn-cu13==9.19.1.2
 .venv-demo/ready: INSTALL = --editable ".[demo]"
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
-.venv-lint/ready: INSTALL = --editable ".[lint,onnx]" --config-settings=wheel.cmake=false
+.venv-lint/ready: INSTALL = --editable ".[lint,bioimageio]" --config-settings=wheel.cmake=false
 .venv-docs/ready: INSTALL = --editable ".[docs]" --config-settings=wheel.cmake=false
 .venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]" openvino
 .venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer,torch,examples]"
