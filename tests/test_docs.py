@@ -1,23 +1,18 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs. `make docs` checks its links."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
-from cudnngraph.cli import main
+from cudnngraph.cli import _parser, main
 from tests.tasks.scenes import scenes
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NEEDING_EXTRAS = {"onnx.md": pytest.mark.slow, "arrays.md": pytest.mark.peer, "pytorch.md": pytest.mark.peer}
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-ANY_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def pages_with_code():
@@ -43,10 +38,14 @@ def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     assert len(list((tmp_path / "restored").iterdir())) == 6
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = ANY_CODE.sub("", page.read_text("utf-8"))
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
+def test_links_outside_the_manual_lead_to_files(name):
+    paths = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / name).read_text("utf-8"))
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_commands_of_the_manual_parse():
+    text = "\n".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", "")
+    blocks = "".join(re.findall(r"^```(?:sh|bash)\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    lines = re.findall(r"(?:^| )cudnngraph ([^$\n]*)", blocks, re.MULTILINE)
+    assert {_parser().parse_args(shlex.split(line, comments=True)).command for line in lines} > {"train", "predict"}

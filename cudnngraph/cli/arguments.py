@@ -25,7 +25,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def add_axes(parser: argparse.ArgumentParser) -> None:
-    about = "what the axes of the files are, from TZCYX, where they do not say or say it wrongly"
+    about = "the files' axes, such as ZYX or TCYX, if they do not name them or name them wrongly"
     parser.add_argument("--axes", type=partial(_checked, parse_axes), help=about)
 
 

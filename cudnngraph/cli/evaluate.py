@@ -18,10 +18,11 @@ SHOWN_IMAGES = 100
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument("images", metavar="IMAGES", type=Path, help="images; for a classifier, as `train` takes them")
+    parser.add_argument("images", metavar="IMAGES", type=Path, help="the images, or a classifier's class folders")
     truth = parser.add_mutually_exclusive_group()
     truth.add_argument("--targets", metavar="FOLDER", type=Path, help="the clean images, or the masks")
-    truth.add_argument("--sigma", metavar="S", type=arguments.positive, help="add this noise (default: as in training)")
+    about_sigma = "the images are clean: add this much noise for a denoiser (default: as in training)"
+    truth.add_argument("--sigma", metavar="S", type=arguments.positive, help=about_sigma)
     parser.add_argument("--json", action="store_true", help="print JSON")
     arguments.add_axes(parser)
     arguments.add_ignore(parser)

@@ -34,20 +34,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     instances.add_argument("--targets", metavar="LABELS", type=Path, required=True, help=about_labels)
     arguments.add_ignore(instances)
     _add_task(tasks, "autoencode", "Rebuild images from a small code.", "IMAGES", IMAGES)
-    _add_task(tasks, "classify", "Give every image a class.", "DATA", "a folder with one for each class, or IDX files")
+    _add_task(tasks, "classify", "Give every image a class.", "DATA", "a folder of class folders, or of IDX files")
     about_levels = "scale each image by its own levels (the default with masks), or all by the training set's"
     about_start = "start from this run folder, model file or ONNX file"
+    about_dtype = "the precision of the activations (default: bfloat16 on a GPU that has it, else float32)"
+    about_validation = "validate on these images, and train on all the others (default: a twentieth of the images)"
+    about_their_targets = "the targets of the --validation images (default: those in --targets)"
     for name, task in tasks.choices.items():
         arguments.add_axes(task)
         task.add_argument("--upright", action="store_true", help="never flip or turn, for classes that differ by side")
         task.add_argument("--levels", choices=LEVELS, help=about_levels)
-        task.add_argument("--dtype", choices=DTYPES, help="of the activations (default: bfloat16 if the GPU has it)")
+        task.add_argument("--dtype", choices=DTYPES, help=about_dtype)
         task.add_argument("--from", dest="from_", metavar="MODEL", type=Path, help=about_start)
-        task.add_argument("--validation", metavar="IMAGES", type=Path, help="validate on these (default: 5%% of all)")
+        task.add_argument("--validation", metavar="IMAGES", type=Path, help=about_validation)
         if "three_d" in TASKS[name]:
-            task.add_argument("--3d", dest="three_d", action="store_true", help="a 3-D network, over Z, Y and X")
+            task.add_argument("--3d", dest="three_d", action="store_true", help="train a 3-D network on volumes")
         if "targets" in TASKS[name]:
-            task.add_argument("--validation-targets", metavar="FOLDER", type=Path, help="theirs (default: --targets)")
+            task.add_argument("--validation-targets", metavar="FOLDER", type=Path, help=about_their_targets)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -66,8 +69,10 @@ def _add_task(
     )
     budget.add_argument("--steps", metavar="N", type=arguments.count, help="train for N steps, repeatably")
     budget.add_argument("--epochs", metavar="N", type=arguments.count, help="go through the images N times, repeatably")
-    parser.add_argument("--batch", metavar="N", type=arguments.count, help="samples a step, in all processes together")
-    parser.add_argument("--seed", metavar="N", type=arguments.seed, help="for weights, split and crops (default: 0)")
+    about_batch = "the samples of a step, in all processes together (default: chosen for the task and device)"
+    about_seed = "the seed of the weights, the validation split and the crops (default: 0)"
+    parser.add_argument("--batch", metavar="N", type=arguments.count, help=about_batch)
+    parser.add_argument("--seed", metavar="N", type=arguments.seed, help=about_seed)
     parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint in RUN")
     parser.add_argument("--distributed", action="store_true", help="train in all the processes that mpiexec started")
     arguments.add_device(parser)

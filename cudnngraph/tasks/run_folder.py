@@ -1,4 +1,4 @@
-"""The files of a training run. See docs/command-line.md."""
+"""The files of a training run. See docs/tasks.md."""
 
 import dataclasses
 import fcntl

@@ -50,7 +50,7 @@ def record_fields() -> str:
 def errata() -> str:
     rows = [
         (
-            f"`{each.direction.value}`",
+            f"`{each.direction.name.lower()}`",
             str(each.engine),
             f"From {'.'.join(map(str, each.since))}, before {'.'.join(map(str, each.fixed))}",
             ", ".join([f"sm_{each.sm}"] * bool(each.sm) + [f"{each.axes}-D"] * bool(each.axes)),
