@@ -145,7 +145,8 @@ class Classify(Job):
         """Training images are shifted, with their edges repeated, but never flipped: that would turn a b into a d."""
         down, across = (round(SHIFT * side) * training for side in size)
         rest, top = np.divmod(tickets.seeds, 2 * down + 1)
-        origins, x = np.stack([top - down, rest % (2 * across + 1) - across], 1), self._levelled(self._pixels, tickets)
+        origins = np.stack([top - down, rest % (2 * across + 1) - across], 1)
+        x = self._scaling.levelled(self._pixels, tickets)
         return Crops(tickets, size, origins, np.zeros_like(top), x, self._labels[tickets.images], mirrors=False)
 
     def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:

@@ -2,43 +2,36 @@
 
 import dataclasses
 import functools
-import statistics
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..builder import Builder, Value
 from ..core.checks import Dims
-from ..core.errors import ArgumentError, FormatError, blaming
+from ..core.errors import FormatError
 from ..core.flags import DataType
 from ..core.wording import show_names
-from ..data.channels import Channels, with_channels
-from ..data.collection import Collection, Pixels
+from ..data.collection import Collection
 from ..data.crops import Crops, Pages, View, Window
-from ..data.images import to_float, to_present
-from ..data.levels import RANGE_TOLERANCE, Levels
+from ..data.images import to_present
 from ..data.sampling import Sampler, Tickets, split
 from ..formats.model import ModelRecord
 from ..graph.cropping import FLIP_X, FLIP_Y, FLIP_Z, SWAP
 from ..graph.ends import with_levelling, without_levelling
-from ..graph.ops.levelling import CEILING, Extent, Levelling, is_mostly_fill, sample_runs, without_fill
 from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
 from . import networks, voxels
 from .budget import Budget
-from .options import Options, channels_of
-from .reading import note_converted, orientation_in
+from .options import Options
+from .reading import orientation_in
+from .scaling import REMEMBERED_PAGES, Scaling
 
-MEASURED_IMAGES = 256  # for what is usual in an image's levels
-REMEMBERED_PAGES = 2**16
 TURNS = {"Z": FLIP_Z, "Y": FLIP_Y, "X": FLIP_X, "swap": SWAP}
-MOST_OFFSET = 16  # times the spread of unscaled images. Rounding them to bfloat16 then adds noise of 4% of it
 PLACES = 128  # of a page, around which crops are taken where most of it is of no use
 
 
@@ -74,40 +67,23 @@ class Job(ABC):
     keeps_best: ClassVar[bool] = False  # on a few masks or labels, the least loss need not mark the best model
 
     def __init__(self, collection: Collection, options: Options) -> None:
-        self.collection, self.options, given = collection, options, options.given
-        surveys, self._units = collection.surveys, None
+        self.collection, self.options = collection, options
         self._voxel = voxels.usual_voxel(collection.sources) if options.volumes else None
         if options.volumes:
             self.recipes = self.volume_recipes
-        if self._levels_mode == "fixed" and not options.of_first_release:
-            self._units = collection.usual_units()
-            note_converted(collection.convert(self._units))
-        self.channels = channels_of(given) if given else Channels.common([each.channels for each in surveys])
-        for source, survey in zip(collection.sources, surveys, strict=True):
-            with blaming(str(source.path)):
-                survey.channels.require_convertible(self.channels)
-        if all(np.isnan(each.levels.mean).all() or np.isnan(each.target_levels.mean).all() for each in surveys):
-            raise FormatError(f"every pixel of {collection.sources[0].path}, and of any others, is NaN or nodata.")
-        self.levels = Levels.joined([each.levels for each in surveys], self.channels.number)
-        self._page_levels = functools.lru_cache(REMEMBERED_PAGES)(self._measure_page)
+        self._scaling = scaling = Scaling(collection, options, options.levels or self.usual_levels)
+        self.channels, self.levels, self.levelling = scaling.channels, scaling.levels, scaling.op
         self._places = functools.lru_cache(REMEMBERED_PAGES)(self._find_places)
-        gaps = any(each.levels.gaps or each.target_levels.gaps for each in surveys)
-        self._gaps = gaps and not options.of_first_release
-        self._filled = bool(given and (given.task or {}).get("filled"))  # some images are mostly a flat patch
-        self.levelling = without_levelling(given.graph)[1] if given else None
-        if not (self.levelling or options.earlier):
-            self.levelling = self._new_levelling()
-        self._require_enough_bits()
-        self._warn_of_odd_files()
 
     def facts(self) -> dict[str, Any]:
         """What the model file must tell `predict` and `evaluate`."""
-        given: dict[str, Any] = {"axes": self.options.axes, "upright": self.options.upright, "units": self._units}
-        given |= {"orientation": self._orientation, "filled": self._filled}
+        scaling = self._scaling
+        given: dict[str, Any] = {"axes": self.options.axes, "upright": self.options.upright, "units": scaling.units}
+        given |= {"orientation": self._orientation, "filled": scaling.filled}
         given |= {"adopted": self.options.adopted, "validation": sum(each.held for each in self.collection.sources)}
         given |= {"voxel": self._voxel, "turns": None if "swap" in self._turns else self._turns}
         given |= {"precision": self.options.dtype is not DataType.FLOAT32 and self.options.dtype}
-        facts = {"range": self.levels.full_range, "levels": self._levels_mode, "stains": self.channels.stains}
+        facts = {"range": self.levels.full_range, "levels": scaling.mode, "stains": self.channels.stains}
         return facts | {name: value for name, value in given.items() if value}
 
     @abstractmethod
@@ -133,7 +109,7 @@ class Job(ABC):
         """All that crops are cut from, in a part of an image: float32, (planes, *space). The pixels come first."""
         source, page = self.collection.images[image].tolist()
         pixels = self.collection[source].images
-        return self._floats(pixels.pages[page][:, *window], pixels)
+        return self._scaling.floats(pixels.pages[page][:, *window], pixels)
 
     @property
     def pages(self) -> Pages:
@@ -169,10 +145,6 @@ class Job(ABC):
 
     def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         return sampler.spread(self.validation_samples)
-
-    @property
-    def _levels_mode(self) -> str:
-        return self.options.levels or self.usual_levels
 
     @functools.cached_property
     def _orientation(self) -> str | None:
@@ -224,10 +196,6 @@ class Job(ABC):
     def _unet(self, b: Builder, x: Value, recipe: Recipe, channels: int) -> Value:
         return networks.unet(b, x, recipe.widths, recipe.depths, channels, self._voxel)
 
-    def _floats(self, part: Array, pixels: Pixels) -> Array:
-        """A part of a page, with the network's channels and with NaN for what is missing."""
-        return with_channels(to_present(part, pixels.nodata) if self._gaps else to_float(part), self.channels.number)
-
     def _cut(self, tickets: Tickets, size: Dims, x: View, target: View, weight: View | None = None) -> Crops:
         """At random places, flipped and turned."""
         turns = sum(TURNS[each] for each in self._turns)
@@ -239,16 +207,6 @@ class Job(ABC):
         """One view of their crops, on the host."""
         crops = dataclasses.replace(self._cut(tickets, size, view, view), target=np.empty(0))
         return np.asarray(crops.on_host(self.pages).x[0])
-
-    def _levelled(self, x: View, tickets: Tickets) -> View:
-        """As the network takes it: each crop under the levels of its whole page."""
-        if not (op := self.levelling):
-            return x
-        if op.anchor is None:
-            return dataclasses.replace(x, gain=np.reciprocal(op.spread), offset=-np.divide(op.centre, op.spread))
-        levels = [self._page_levels(*each) for each in self.collection.images[tickets.images].tolist()]
-        centre, spread = np.array(levels, float).reshape(-1, 2, self.channels.number).swapaxes(0, 1)
-        return dataclasses.replace(x, gain=1 / spread, offset=-centre / spread, limit=CEILING)
 
     def _aimed(self, tickets: Tickets, labels: Array | None = None, where: Array | None = None) -> Tickets:
         """With crops that hold a pixel to learn from, or one of each one's class in `labels`, if the page has any."""
@@ -268,63 +226,3 @@ class Job(ABC):
         found = np.flatnonzero(wanted)
         found = np.random.default_rng([source, page]).choice(found, PLACES) if len(found) > PLACES else found
         return np.transpose(np.unravel_index(found, wanted.shape)).astype(np.int32)
-
-    def _runs(self, source: int, page: int) -> Array:
-        pixels = self.collection[source].images
-        return self._floats(sample_runs(pixels.pages[page]), pixels)
-
-    def _measure_page(self, source: int, page: int) -> Array:
-        assert self.levelling
-        return self.levelling.measure(self._runs(source, page))
-
-    def _new_levelling(self) -> Levelling | None:
-        if self._levels_mode == "fixed" and not (self._gaps or self.options.narrow):
-            return None
-        marks = [
-            to_float(np.array(each.nodata).astype(each.dtypes[0]))
-            for each in self.collection.surveys
-            if each.levels.gaps and each.nodata is not None
-        ]
-        nodata = statistics.mode([float(mark) for mark in marks if np.isfinite(mark)] or [None])
-        fixed = Levelling(centre=tuple(self.levels.mean), spread=tuple(self.levels.spread), nodata=nodata)
-        if self._levels_mode == "fixed":  # a model of --from scales its input itself
-            same = {"centre": (0,) * self.channels.number, "spread": (1,) * self.channels.number}
-            return dataclasses.replace(fixed, **same) if self.options.start else fixed  # type: ignore[arg-type]
-        images, extents = self.collection.images, []
-        for image in images[:: -(-len(images) // MEASURED_IMAGES)]:
-            extents.append(Extent.of(without_fill(runs := self._runs(*image))))
-            self._filled = self._filled or is_mostly_fill(runs)
-        return fixed.by_image(Extent(*np.stack(extents, axis=1)))
-
-    def _require_enough_bits(self) -> None:
-        op, dtype = self.levelling, self.options.dtype
-        if not (self.options.start and dtype and dtype.itemsize == 2) or (op and op.anchor is not None):
-            return
-        if (abs(self.levels.mean - (op.centre if op else 0)) > MOST_OFFSET * self.levels.spread).any():
-            raise ArgumentError(
-                f"the model of --from takes the images with their offset, and {dtype} has too few bits to tell "
-                "their contrast from that. Leave out --dtype."
-            )
-
-    def _warn_of_odd_files(self) -> None:
-        files = list(zip(self.collection.sources, self.collection.surveys, strict=True))
-        ranges = {source.path: survey.levels.full_range for source, survey in files}
-        if self._levels_mode == "fixed":
-            warn_of_strays(ranges)
-            learned = (self.options.start.task or {}).get("range") if self.options.start else None
-            if isinstance(learned, float) and not self.levels.spans_about(learned):
-                ratio = self.levels.full_range / learned
-                warnings.warn(f"the images span {ratio:.3g} times the range that the model learned.", stacklevel=1)
-        unlike = ((source, survey.channels) for source, survey in files if survey.shape[1] != self.channels.number)
-        if cut := [source.path.name for source, channels in unlike if channels.colours < channels.number]:
-            warnings.warn(f"alpha is left out, since not all images have it: {show_names(cut, 5)}", stacklevel=1)
-
-
-def warn_of_strays(ranges: Mapping[Path, float]) -> None:
-    usual = statistics.median_low(ranges.values())
-    if wide := [path.name for path, span in ranges.items() if span > RANGE_TOLERANCE * usual]:
-        warnings.warn(
-            f"far brighter than the rest, and so setting the range of all: {show_names(wide, 5)}. "
-            "Move away any stray, and save all in one type.",
-            stacklevel=1,
-        )

@@ -24,9 +24,10 @@ from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
 from . import networks, scores, sources
-from .job import Job, Recipe, warn_of_strays
+from .job import Job, Recipe
 from .options import Options
 from .reading import Reader
+from .scaling import warn_of_strays
 
 DEFAULT_SIGMA = 25.0
 USUAL_SPREADS = 1e-12, 1e12  # beyond these, the squares of errors would not fit in float32
@@ -107,13 +108,14 @@ class Restore(Job):
         contents = self.collection[source]
         sides = (contents.images, self.levels), (contents.targets, self._targets)
         planes = np.concatenate([self._tamed(pixels, page, window, levels) for pixels, levels in sides if pixels])
-        return np.concatenate([planes, ~np.isnan(planes).any(axis=0, keepdims=True)]) if self._gaps else planes
+        return np.concatenate([planes, ~np.isnan(planes).any(axis=0, keepdims=True)]) if self._scaling.gaps else planes
 
     def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
         """Missing pixels get no weight."""
         tickets, (x, target) = self._on_pixels(tickets), self._pair()
         target = replace(target, gain=1 / self._factors, offset=-self._offsets / self._factors)
-        return self._cut(tickets, size, self._levelled(x, tickets), target, self._weights() if self._gaps else None)
+        weights = self._weights() if self._scaling.gaps else None
+        return self._cut(tickets, size, self._scaling.levelled(x, tickets), target, weights)
 
     def tally(self, batch: Batch, y: Array) -> Array:
         errors = np.moveaxis(y - batch.target[0], 1, -1) * (self._factors / self._shares)
@@ -126,13 +128,13 @@ class Restore(Job):
         return {self.metric: scores.psnr_of(tally[0] / tally[1], self._targets.full_range)}
 
     def _on_pixels(self, tickets: Tickets) -> Tickets:
-        return self._aimed(tickets) if self._gaps else tickets
+        return self._aimed(tickets) if self._scaling.gaps else tickets
 
     def _tamed(self, pixels: Pixels, page: int, window: Window, levels: Levels) -> Array:
         """A lone pixel far outside the range would outweigh all the others, so a neighbour takes its place."""
         *others, row = window
         start = max(row.start - 1, 0)  # with the neighbours, so that a pixel is the same in every window
-        part = self._floats(pixels.pages[page][:, *others, start : row.stop + 1], pixels)
+        part = self._scaling.floats(pixels.pages[page][:, *others, start : row.stop + 1], pixels)
         far = np.abs(part - levels.mean.astype(np.float32).reshape(-1, *[1] * len(window))) > FENCE * levels.full_range
         if far.any():
             before, after = (
@@ -148,7 +150,7 @@ class Restore(Job):
 
     def _weights(self) -> View:
         """1 where all is present."""
-        if not self._gaps:
+        if not self._scaling.gaps:
             return View(range(1), gain=0, offset=1, kind="weights")
         last = self.channels.number * self._plane_sets
         return View(range(last, last + 1), kind="weights")

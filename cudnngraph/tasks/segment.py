@@ -97,7 +97,7 @@ class Segment(Job):
 
     def crops(self, tickets: Tickets, size: Dims, training: bool) -> Crops:
         tickets, op = self._on_labels(tickets), self.levelling
-        crops = self._cut(tickets, size, self._levelled(self._pixels, tickets), self._labels)
+        crops = self._cut(tickets, size, self._scaling.levelled(self._pixels, tickets), self._labels)
         if not training:
             return crops
         x = self._some_alone(crops) if op and op.contrast else crops.x

@@ -51,8 +51,9 @@ class DenoiseAlone(Restore):
     def describe(self) -> str:
         if not self._noise:
             return "Denoising without clean images, by blind spots"
-        assert self._units
-        sigmas = np.sqrt([each for channel in self._noise.variances for each in channel[1:-1]]) / self._units[0].one
+        assert self._scaling.units
+        variances = [each for channel in self._noise.variances for each in channel[1:-1]]
+        sigmas = np.sqrt(variances) / self._scaling.units[0].one
         reach = len(self._noise.across), len(self._noise.down)
         spread = "white" if max(reach) == 1 else "shared by {} pixels across and {} down".format(*reach)
         return (
