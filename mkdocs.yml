@@ -40,7 +40,16 @@ nav:
       - arrays.md
   - Reference:
       - command-line.md
-      - api.md
+      - Python API:
+          - Overview: reference/index.md
+          - reference/builder.md
+          - reference/modules.md
+          - reference/network.md
+          - reference/training.md
+          - reference/devices.md
+          - reference/images.md
+          - reference/tasks.md
+          - reference/errors.md
       - formats.md
       - limits.md
       - performance.md
@@ -84,6 +93,15 @@ plugins:
           paths: [.]
           options:
             docstring_style: google
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            line_length: 80
+            members_order: alphabetical
+            merge_init_into_class: true
             separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_source: false

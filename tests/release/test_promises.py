@@ -24,8 +24,8 @@ def test_the_public_surface_is_as_recorded():
 
 
 def test_the_reference_has_every_public_name():
-    page = (Path(__file__).parents[2] / "docs/api.md").read_text("utf-8")
-    assert set(re.findall(r"\bcg\.(\w+)", page)) == set(cg.__all__)
+    pages = "".join(page.read_text("utf-8") for page in (Path(__file__).parents[2] / "docs/reference").glob("*.md"))
+    assert sorted(re.findall(r"^::: cudnngraph\.(\w+)$", pages, re.MULTILINE)) == sorted(cg.__all__)
 
 
 @pytest.mark.filterwarnings("ignore:.*was tuned on")
