@@ -105,3 +105,4 @@ plugins:
             show_labels: false
             show_root_heading: true
             show_source: false
+            signature_crossrefs: true

@@ -23,7 +23,7 @@ class Flag(StrEnum):
 
 
 class Layout(Flag):
-    """The order of a tensor's axes. H and W stand for any one to three spatial axes."""
+    """The order of a tensor's axes is "NCHW", "NHWC" or "CHWN". H and W stand for any one to three spatial axes."""
 
     NCHW = "NCHW"
     NHWC = "NHWC"
@@ -51,10 +51,10 @@ class Layout(Flag):
 
 
 class DataType(Flag):
-    """The type of a tensor's elements. The integers are for labels and counters only.
+    """The type of a tensor's elements is "float32", "float64", "float16" or "bfloat16".
 
-    A network in float16 or bfloat16 needs `cuda`. Its weights, sums and statistics are in float32, and only the value
-    that a layer gives is rounded.
+    A network in 16 bits needs `cuda`. Its weights, sums and statistics are in float32, and only the value that a layer
+    gives is rounded. "int32" and "int64" are for labels and counters only.
     """
 
     FLOAT32 = "float32"
@@ -161,7 +161,7 @@ class ActivationMode(Flag):
 
 
 class PoolingMode(Flag):
-    """What a window is pooled to. The two averages differ in whether padding counts among the pixels."""
+    """A window is pooled by "max", "average_exclude_padding" or "average_include_padding"."""
 
     AVERAGE_EXCLUDE_PADDING = "average_exclude_padding"
     AVERAGE_INCLUDE_PADDING = "average_include_padding"

@@ -158,7 +158,8 @@ class Network(Lifecycle):
         """Train on arrays, or on an iterable of batches. It prints a line an epoch to standard error.
 
         An epoch's loss is that of all its batches as one, so it does not depend on how the data is cut. Your own loss
-        or metric is taken to be a mean over samples. Arrays are read in place, so leave them alone meanwhile.
+        or metric is taken to be a mean over samples. Arrays are read in place, so leave them alone meanwhile. If
+        an epoch's last update makes the loss overflow, no callback runs, so no checkpoint keeps those weights.
 
         Args:
             x: The inputs; or an iterable of `train_step`'s arguments, which are taken as they come.
@@ -182,8 +183,7 @@ class Network(Lifecycle):
 
         Raises:
             DivergenceError: Ten steps in a row, or all of an epoch's, were not finite. Fewer are left out of the
-                figures, with a warning. If an epoch's last update makes the loss overflow, `fit` warns and runs no
-                callback, so that no checkpoint keeps those weights.
+                figures, with a warning.
         """
         ranks = Ranks(communicator)
         with ranks.failing_together(), blaming(self._title), self._only_fit():

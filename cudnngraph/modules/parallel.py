@@ -136,7 +136,7 @@ class DecompressionModule(ParallelModule):
 
 
 class NeutralModule(ParallelModule):
-    """Parallel convolutions at stride 1, which by default keep the size. It is otherwise a `CompressionModule`.
+    """Parallel convolutions as in a `CompressionModule`, but at stride 1. By default they keep the size.
 
     Args:
         padding_offset: It must be odd for an even kernel.

@@ -42,7 +42,7 @@ class Lifecycle(Unique):
     """Bind `x`, `y` and `dy` (and `dx`, if wanted), initialise, then `forward`, `backward` and `update`."""
 
     x = edge("x")
-    """The input Tensor, or a list of them. Like the other three, it may be rebound to one of the same shape."""
+    """The input Tensor, or a list of them. Like `dx`, `y` and `dy`, it may be rebound to one of the same shape."""
     dx = edge("dx")
     """The Tensor that `backward` writes the gradient of `x` to, if there is one."""
     y = edge("y")

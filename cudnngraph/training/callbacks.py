@@ -99,7 +99,7 @@ class EarlyStopping(Monitor):
 
 @dataclass(frozen=True)
 class Checkpoint(Monitor):
-    """This callback saves the network to `path` after every epoch.
+    """This callback saves the network to `path` after every epoch. A path that cannot be written is refused early.
 
     Args:
         best_only: Saves only after a new best, as `EarlyStopping` judges it by `monitor` and `maximize`. The file
