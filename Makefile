@@ -51,7 +51,7 @@ lint: .venv-lint/ready
 	.venv-lint/bin/lint-imports
 
 docs: .venv-docs/ready
-	.venv-docs/bin/mkdocs build $(ARGS)
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build $(ARGS)
 
 benchmark: .venv-benchmark/ready
 	PATH="$(CURDIR)/.venv-benchmark/bin:$$PATH" python -m benchmarks $(ARGS)

@@ -12,7 +12,14 @@ from tests.tasks.scenes import scenes
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NEEDING_EXTRAS = {"onnx.md": pytest.mark.slow, "arrays.md": pytest.mark.peer, "pytorch.md": pytest.mark.peer}
+SHELL_BLOCK = re.compile(r"^```(?:sh|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    script = "".join(SHELL_BLOCK.findall(page.read_text("utf-8"))).replace("\\\n", "")
+    lines = re.findall(r"(?:^| )cudnngraph ([^$\n]*)", script, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def pages_with_code():
@@ -33,8 +40,8 @@ def test_the_code_of_a_page_runs_as_one_program(page, tmp_path, monkeypatch):
 def test_the_commands_of_the_readme_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scenes(tmp_path / "photos")
-    for line in re.findall(r"^cudnngraph (.*)", PAGES[0].read_text("utf-8"), re.MULTILINE):
-        assert main(re.sub(r"--minutes \S+", "--minutes 0.01", line).split()) == 0
+    for words in commands(PAGES[0]):
+        assert main(words + ["--minutes", "0.01"] * ("--minutes" in words)) == 0
     assert len(list((tmp_path / "restored").iterdir())) == 6
 
 
@@ -45,7 +52,4 @@ def test_links_outside_the_manual_lead_to_files(name):
 
 
 def test_the_commands_of_the_manual_parse():
-    text = "\n".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", "")
-    blocks = "".join(re.findall(r"^```(?:sh|bash)\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
-    lines = re.findall(r"(?:^| )cudnngraph ([^$\n]*)", blocks, re.MULTILINE)
-    assert {_parser().parse_args(shlex.split(line, comments=True)).command for line in lines} > {"train", "predict"}
+    assert {_parser().parse_args(words).command for page in PAGES for words in commands(page)} > {"train", "predict"}
