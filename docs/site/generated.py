@@ -11,7 +11,7 @@ from typing import Any
 from cudnngraph import cli
 from cudnngraph.backends.cuda.convolution.errata import ERRATA
 from cudnngraph.formats import records
-from cudnngraph.formats.onnx.reader.translation import RULES, SHAPES
+from cudnngraph.formats.onnx.reader.translation import RULES
 
 ROOT = Path(__file__).parents[2]
 
@@ -32,7 +32,7 @@ def commands() -> str:
 
 
 def onnx_operators() -> str:
-    return _codes(sorted(kind for kind in (*RULES, *SHAPES, "If") if "." not in kind))  # the others are not ONNX's own
+    return _codes(sorted(kind for kind in {*RULES, "If"} if "." not in kind))  # the others are not ONNX's own
 
 
 def record_fields() -> str:
@@ -70,9 +70,9 @@ def _command(name: str, parser: argparse.ArgumentParser) -> Iterator[str]:
     takers: dict[tuple[str, str], list[str]] = {}
     for words, each in variants.items():
         for action in _arguments(each):
-            takers.setdefault((_spelling(action), _text(action.help).replace("%%", "%")), []).append(words.split()[-1])
+            takers.setdefault((_spelling(action), _meaning(action)), []).append(words.split()[-1])
     rows = [
-        (f"`{spelling}`", about if len(tasks) == len(variants) else f"For {_codes(tasks)}: {about}")
+        (f"`{spelling}`", about if len(tasks) == len(variants) else f"for {_codes(tasks)}: {about}")
         for (spelling, about), tasks in sorted(takers.items(), key=lambda item: _rank(item[0][0], len(item[1])))
     ]
     yield _table(["Argument", "Meaning"], rows)
@@ -95,9 +95,12 @@ def _synopsis(parser: argparse.ArgumentParser) -> str:
 
 
 def _spelling(action: argparse.Action) -> str:
-    value = "|".join(action.choices) if action.choices else str(action.metavar or action.dest.upper())
-    value += "..." * (action.nargs in ("+", "*"))
+    value = str(action.metavar or action.dest.upper()) + "..." * (action.nargs in ("+", "*"))
     return " ".join([*action.option_strings[-1:], *[value] * (action.nargs != 0)])
+
+
+def _meaning(action: argparse.Action) -> str:
+    return _text(action.help).replace("%%", "%") + (f"; one of {_codes(action.choices)}" if action.choices else "")
 
 
 def _text(plain: str | None) -> str:
