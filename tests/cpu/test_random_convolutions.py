@@ -104,11 +104,11 @@ def test_every_candidate(family, seed, cpu):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    ("family", "algorithm"),
-    [(depthwise, "direct depthwise"), (depthwise, "tiled depthwise 128K"), (winograd, "winograd")],
+    ("family", "seed", "algorithm"),
+    [(depthwise, 0, "direct depthwise"), (depthwise, 3, "tiled depthwise 128K"), (winograd, 0, "winograd")],
 )
-def test_the_families_reach_their_algorithms(family, algorithm):
-    net = Rig(case_of(family, 0), "cpu").net
+def test_the_families_reach_their_algorithms(family, seed, algorithm):
+    net = Rig(case_of(family, seed), "cpu").net
     for step in training_steps(net, [True]):
         if isinstance(step, ConvPass):
             assert algorithm in [each.name for each in stepwise.candidates(net._plans.model.backend, step)]
