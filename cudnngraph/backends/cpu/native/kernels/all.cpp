@@ -26,7 +26,7 @@ struct Entry {
   Kernel* (*create)(const Arguments&);
 };
 
-#define CG_ROW(name) {#name, create<Apply<formula::name<Wide>>>},
+#define CG_ROW(name) {#name, Formula<formula::name<Wide>>::create},
 #define CG_ROWS(name) CG_ROW(name) CG_ROW(name##_gradient)
 
 // clang-format off

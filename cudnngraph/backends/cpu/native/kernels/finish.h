@@ -46,20 +46,26 @@ struct Finisher : Kernel {
     const Pack constant = splat<Pack>(coefficient);
     const Pack shift = bias ? load<Pack>(bias + block * kBlock) : Pack{};
     const MaskOf<Pack> used = first_lanes<Pack>(lanes);
-    CG_UNROLL_4 for (Index p = 0; p < count; ++p) {
+    const auto put = [&](Index p) __attribute__((always_inline)) {
       const Index at = pixels[p];
       Pack sum = (Pack)((MaskOf<Pack>)load<Pack>(sums + p * step) & used) + shift;
       if (kAdds) sum += load<Pack>(more + at);
       if (kept) store(kept + at, sum);
       store(out + at, kGates ? activation_gradient(function, constant, load<Pack>(gate + at), sum)
                              : activate(function, constant, sum));
+    };
+    if constexpr (kMode == Activation::kAny) {  // which holds every activation
+      for (Index p = 0; p < count; ++p) put(p);
+    } else {
+      CG_UNROLL_4 for (Index p = 0; p < count; ++p) put(p);
     }
   }
 
   using Loop = decltype(&Finisher::finish);
 
-  template <Activation kMode>
+  template <Activation kCommon>
   Loop loop_for() const {
+    constexpr Activation kMode = kCompact ? Activation::kAny : kCommon;
     if (addend) return activated ? &Finisher::loop<kMode, true, true> : &Finisher::loop<kMode, true, false>;
     return activated ? &Finisher::loop<kMode, false, true> : &Finisher::loop<kMode, false, false>;
   }

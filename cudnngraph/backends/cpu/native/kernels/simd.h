@@ -13,11 +13,19 @@
 #define CG_UNROLL _Pragma("GCC unroll 32")
 #define CG_UNROLL_4 _Pragma("GCC unroll 4")
 
+// A compact build has every kernel, but not the variants and the unrolling that only add speed.
+#if defined(CG_COMPACT)
+#define CG_UNROLL_OUTER _Pragma("GCC unroll 1")
+#else
+#define CG_COMPACT false
+#define CG_UNROLL_OUTER CG_UNROLL
+#endif
+
 namespace cg {
 namespace {
 
 using Real = CG_REAL;
-constexpr bool kIsFloat = sizeof(Real) == 4;
+constexpr bool kIsFloat = sizeof(Real) == 4, kCompact = CG_COMPACT;
 
 #if defined(CG_VECTOR_BYTES)  // to check the widest kernels on a processor that lacks them
 constexpr int kVectorBytes = CG_VECTOR_BYTES, kRegisters = 32;

@@ -185,7 +185,8 @@ constexpr Tiles tiles_of(std::integer_sequence<int, kSize...>) {
             {gather_depthwise<part_of(kPixels, kSize)>...},
             {correlate_depthwise<part_of(kTaps, kSize)>...}};
   } else {
-    constexpr int kLeast = s.product == Product::kEmulatedPairs ? kSizes - 1 : 0;  // which is only for checks
+    // One size is enough where speed hardly counts. Emulation is only for checks.
+    constexpr int kLeast = kCompact || s.product == Product::kEmulatedPairs ? kSizes - 1 : 0;
     return {kPixels,
             kTaps,
             s.vectors * kLanes / s.fold,

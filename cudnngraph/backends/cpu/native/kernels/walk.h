@@ -73,55 +73,73 @@ struct Walk : Kernel {
   }
 };
 
+// One formula. The places are those of its inputs, then of its results. A register may hold two positions.
+// Formulas are many, so each has only its innermost loop to itself.
+struct Apply : Stage {
+  static constexpr int kMostPlaces = 16, kMostFetched = 3;
+  using Loop = void (*)(const Apply& stage, Real* const* starts, Index end, const MaskOf<Wide>& lanes);
+
+  const Loop loop;
+  const int inputs, place_count;
+  struct {
+    Index place, ahead;
+  } fetched[kMostFetched];
+
+  __attribute__((noinline)) Apply(const Arguments& arguments, Loop loop, int inputs, int results)
+      : Stage(arguments), loop(loop), inputs(inputs), place_count(inputs + results) {
+    int count = 0;
+    for (int i = 0; i < place_count && count < kMostFetched; ++i) {
+      if (places[i].ahead) fetched[count++] = {i, places[i].ahead};
+    }
+    while (count < kMostFetched) fetched[count++] = {inputs, 0};
+  }
+
+  void take(const Run& run) const override {
+    alignas(64) Real spare[kMostPlaces][kLanes];  // for a Pack that has to stand for a whole register
+    Real* at[kMostPlaces];
+    const auto widen = [&](int i, const Real* from) { store(at[i] = spare[i], cycled<kBlock>(from, Lanes<Wide>{})); };
+    for (int i = 0; i < place_count; ++i) {
+      at[i] = places[i].of(run);
+      if (kLanes > kBlock && i < inputs && !places[i].position) widen(i, at[i]);
+    }
+    const MaskOf<Wide> used = first_lanes<Wide, kBlock>(run.lanes);  // the spare lanes of a slot must stay finite
+    const Index whole = run.count * kBlock / kLanes * kLanes;
+    loop(*this, at, whole, used);
+    if (whole == run.count * kBlock) return;
+    for (int i = 0; i < inputs; ++i) widen(i, at[i] + (places[i].position ? whole : 0));
+    for (int i = inputs; i < place_count; ++i) at[i] = spare[i];
+    loop(*this, at, kLanes, used);
+    for (int i = inputs; i < place_count; ++i) store(places[i].of(run) + whole, load<Pack>(spare[i]));
+  }
+};
+
 template <class Result, class... Inputs>
 constexpr std::make_integer_sequence<int, sizeof...(Inputs)> inputs_of(Result (*)(Inputs...)) {
   return {};
 }
 
-// One formula. The places are those of its inputs, then of its results. A register may hold two positions.
 template <auto kFormula, class = decltype(inputs_of(kFormula))>
-struct Apply;
+struct Formula;
 
 template <auto kFormula, int... kInput>
-struct Apply<kFormula, std::integer_sequence<int, kInput...>> : Stage {
+struct Formula<kFormula, std::integer_sequence<int, kInput...>> {
   static constexpr int kInputs = sizeof...(kInput);
   static constexpr int kResults = decltype(results(kFormula((void(kInput), Wide{})...)))::kCount;
+  static constexpr int kFetched = smaller(kInputs + kResults, Apply::kMostFetched);
+  static_assert(kInputs + kResults <= Apply::kMostPlaces);
 
-  using Stage::Stage;
+  static Kernel* create(const Arguments& arguments) { return new Apply(arguments, loop, kInputs, kResults); }
 
-  void take(const Run& run) const override {
-    alignas(64) Real spare[kInputs + kResults][kLanes];  // for a Pack that has to stand for a whole register
-    Real* at[kInputs + kResults];
-    const auto widen = [&](int i, const Real* from) { store(at[i] = spare[i], cycled<kBlock>(from, Lanes<Wide>{})); };
-    CG_UNROLL for (int i = 0; i < kInputs + kResults; ++i) {
-      at[i] = places[i].of(run);
-      if (kLanes > kBlock && i < kInputs && !places[i].position) widen(i, at[i]);
-    }
-    const Index whole = run.count * kBlock / kLanes * kLanes;
-    loop(at, whole, run.lanes);
-    if (whole == run.count * kBlock) return;
-    for (int i = 0; i < kInputs; ++i) widen(i, at[i] + (places[i].position ? whole : 0));
-    for (int i = kInputs; i < kInputs + kResults; ++i) at[i] = spare[i];
-    loop(at, kLanes, run.lanes);
-    for (int i = kInputs; i < kInputs + kResults; ++i) store(places[i].of(run) + whole, load<Pack>(spare[i]));
-  }
-
- private:
-  __attribute__((noinline)) void loop(Real* const* starts, Index end, int lanes) const {
+  static void loop(const Apply& stage, Real* const* starts, Index end, const MaskOf<Wide>& lanes) {
     const Real* from[] = {starts[kInput]...};
-    const Index steps[] = {places[kInput].position * (kLanes / kBlock)...};
+    const Index steps[] = {stage.places[kInput].position * (kLanes / kBlock)...};
+    const MaskOf<Wide> used = lanes;
     Real* to[kResults];
+    const Real* next[kFetched];
     CG_UNROLL for (int r = 0; r < kResults; ++r) to[r] = starts[kInputs + r];
-    constexpr int kStreams = smaller(kInputs + kResults, 3);
-    const Real* next[kInputs + kResults];
-    int streams = 0;
-    CG_UNROLL for (int i = 0; i < kInputs + kResults; ++i) next[i] = to[0];
-    CG_UNROLL for (int i = 0; i < kInputs + kResults; ++i) {
-      if (places[i].ahead) next[streams++] = starts[i] + places[i].ahead;
-    }
-    const MaskOf<Wide> used = first_lanes<Wide, kBlock>(lanes);  // the spare lanes of a slot must stay finite
+    CG_UNROLL for (int i = 0; i < kFetched; ++i) next[i] = starts[stage.fetched[i].place] + stage.fetched[i].ahead;
     for (Index at = 0; at < end; at += kLanes) {
-      CG_UNROLL for (int i = 0; i < kStreams; ++i) __builtin_prefetch(next[i] + at, 0, 2);
+      CG_UNROLL for (int i = 0; i < kFetched; ++i) __builtin_prefetch(next[i] + at, 0, 2);
       const auto found = results(kFormula(load<Wide>(from[kInput])...));
       CG_UNROLL for (int r = 0; r < kResults; ++r) store(to[r] + at, (Wide)((MaskOf<Wide>)found.at[r] & used));
       ((from[kInput] += steps[kInput]), ...);

@@ -134,11 +134,11 @@ struct Transforms<kOutputs, 1, kOutputs> {
 template <class Down, class Across, class Get, class Put>
 CG_INLINE void transform(Get get, Put put) {
   Wide half[Down::kIn][Across::kOut], row_in[Across::kIn], column_in[Down::kIn], out[Down::kOut];
-  CG_UNROLL for (int row = 0; row < Down::kIn; ++row) {
+  CG_UNROLL_OUTER for (int row = 0; row < Down::kIn; ++row) {
     CG_UNROLL for (int column = 0; column < Across::kIn; ++column) row_in[column] = get(row, column);
     Across::apply(row_in, half[row]);
   }
-  CG_UNROLL for (int column = 0; column < Across::kOut; ++column) {
+  CG_UNROLL_OUTER for (int column = 0; column < Across::kOut; ++column) {
     CG_UNROLL for (int row = 0; row < Down::kIn; ++row) column_in[row] = half[row][column];
     Down::apply(column_in, out);
     CG_UNROLL for (int row = 0; row < Down::kOut; ++row) put(row, column, out[row]);
