@@ -21,7 +21,7 @@ import numpy as np
 from cudnngraph import cli
 from cudnngraph.backends.cuda.nvidia import loading
 from cudnngraph.backends.cuda.nvidia.driver import Context
-from cudnngraph.runtime.tuning.tuner import Settings
+from cudnngraph.runtime.tuning.settings import Settings
 from cudnngraph.tasks.budget import Clock
 from cudnngraph.tasks.run import Training
 from tests.simulated_gpu import simulate

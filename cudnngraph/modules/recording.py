@@ -10,7 +10,7 @@ from ..formats.model import ModelRecord, Training, Tuning
 from ..runtime.handle import Handle
 from ..runtime.model import Position
 from ..runtime.plans import Plans
-from ..runtime.tuning.tuner import Settings
+from ..runtime.tuning.settings import Settings
 from ..system.memory import require_room
 
 

@@ -12,7 +12,7 @@ from ..runtime import target
 from ..runtime.handle import Handle
 from ..runtime.lifecycle import model_of, plans_of
 from ..runtime.tuning.report import Report
-from ..runtime.tuning.tuner import Search, Settings
+from ..runtime.tuning.settings import Search, Settings
 from ..system.extras import import_extra
 from ..system.files import as_path
 from .network import Network

@@ -24,7 +24,7 @@ from .plans import Plans
 from .program import NO_FORWARD, Program
 from .tensor import Tensor
 from .tuning.report import Report
-from .tuning.tuner import Settings
+from .tuning.settings import Settings
 from .weights import Parameter, Weights
 
 

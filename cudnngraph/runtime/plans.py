@@ -25,7 +25,8 @@ from .model import Model
 from .plan import InferencePlan, Plan, TrainingPlan, gradient_steps
 from .program import NO_FORWARD, Arena
 from .tuning.report import Report
-from .tuning.tuner import Pins, Settings, Tuner
+from .tuning.settings import Pins, Settings
+from .tuning.tuner import Tuner
 
 MAX_OTHER_SHAPES = 4  # for each purpose
 OWNED_ROLES = ("x", "dx", "y", "dy", "target")

@@ -15,8 +15,8 @@ from .batch import Batch
 from .handle import Handle, using
 from .model import Model
 from .plans import Plans
+from .tuning.settings import Search, Settings
 from .tuning.trial import TOLERANCES
-from .tuning.tuner import Search, Settings
 from .weights import Weights
 
 # Errors grow from layer to layer, and in a gradient wherever rounding takes a value across a kink.

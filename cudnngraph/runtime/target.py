@@ -13,7 +13,8 @@ from ..graph.optimizers import Optimizer
 from .handle import require_dtype
 from .plan import gradient_steps
 from .tuning.report import Report
-from .tuning.tuner import Search, Settings, Tuner
+from .tuning.settings import Search, Settings
+from .tuning.tuner import Tuner
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from cudnngraph.backends.cuda.nvidia.plans import Target
 from cudnngraph.backends.planning import plan_memory
 from cudnngraph.backends.registry import open_target
 from cudnngraph.graph.steps import ConvForward
+from cudnngraph.runtime.tuning.settings import Settings
 from cudnngraph.runtime.tuning.trial import anonymous
-from cudnngraph.runtime.tuning.tuner import Settings, Tuner
+from cudnngraph.runtime.tuning.tuner import Tuner
 from tests.cuda.lowerings import NO_LIMIT, lowering_of, needs_fusion, passes
 from tests.simulated_gpu import needs_simulator, simulate
 

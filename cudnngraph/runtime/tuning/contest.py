@@ -30,8 +30,8 @@ def contest(
     """
     # NumPy's BLAS threads would go on spinning after the check, and take cores from what is being timed.
     with _thread_pools().limit(limits=1, user_api="blas"):
-        field = _Field(backend, step, algorithms)
-        return field.fastest_first() if timed else field.first_right()
+        entrants = _Contest(backend, step, algorithms)
+        return entrants.fastest_first() if timed else entrants.first_right()
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-class _Field:
+class _Contest:
     def __init__(self, backend: Backend, step: ConvPass | WholeStep, algorithms: Sequence[Algorithm]) -> None:
         self._backend, self._algorithms = backend, algorithms
         most = max(each.workspace_bytes for each in algorithms)
@@ -61,7 +61,7 @@ class _Field:
         firsts: dict[str, Algorithm] = {}
         for algorithm in self._algorithms:
             firsts.setdefault(algorithm.family or algorithm.name, algorithm)
-        self._heat(firsts.values())
+        self._first_rounds(firsts.values())
         others = []
         for algorithm in self._algorithms:
             first = firsts[algorithm.family or algorithm.name]
@@ -69,7 +69,7 @@ class _Field:
                 self._drop(algorithm, f"not tried, since {first.name} is far too slow")
             elif first is not algorithm:
                 others.append(algorithm)
-        self._heat(others)
+        self._first_rounds(others)
         for rounds in range(3, MOST_ROUNDS):
             spent = sum(map(sum, self._seconds.values()))
             if len(self._running) < 2 or (rounds >= LEAST_ROUNDS and spent > SECONDS_PER_PASS):
@@ -78,8 +78,8 @@ class _Field:
         ranked = sorted((min(seconds), index, each) for index, (each, seconds) in enumerate(self._seconds.items()))
         return [Candidate(each.name, each.workspace_bytes, seconds) for seconds, _, each in ranked] + self._dropped
 
-    def _heat(self, algorithms: Iterable[Algorithm]) -> None:
-        """Their first three rounds; or two, with nothing to compare."""
+    def _first_rounds(self, algorithms: Iterable[Algorithm]) -> None:
+        """Three, of which the check is one; or two, with nothing to compare."""
         right = [each for each in algorithms if self._enter(each, timed=True)]
         self._round(right * 2 if len(self._seconds) > 1 else right)
 

@@ -6,7 +6,7 @@ from typing import Literal
 from ...core.flags import Direction
 from ...core.wording import show_bytes, show_seconds, table
 
-Source = Literal["measured", "cached", "heuristic", "pinned"]
+ChoiceSource = Literal["measured", "cached", "heuristic", "pinned"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Choice:
     algorithm: str
     workspace_bytes: int
     seconds: float | None
-    source: Source
+    source: ChoiceSource
     precision: str
     candidates: tuple[Candidate, ...]
 

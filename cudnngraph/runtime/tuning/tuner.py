@@ -4,27 +4,25 @@ import functools
 import hashlib
 import time
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from ...backends.interface import Algorithm, Backend, WholeStep
-from ...core import checks
 from ...core.errors import ArgumentError, DeviceError, blaming
-from ...core.flags import Direction, Flag, Math
+from ...core.flags import Direction, Math
 from ...core.version import VERSION
-from ...core.wording import show_bytes, show_names, show_value
+from ...core.wording import show_bytes, show_names
 from ...graph.steps import ConvPass, Step
 from ...system.progress import progress_bar
 from .cache import Cache
 from .contest import contest
 from .crashes import Crash, Crashes, watching
-from .report import Candidate, Choice, Report, Source
+from .report import Candidate, Choice, ChoiceSource, Report
+from .settings import Pins, Search, Settings
 from .step_trial import LAYER_BY_LAYER
 from .trial import anonymous, precision
 
-Pins = Mapping[tuple[str, Direction], str]
 Problem = ConvPass | WholeStep
 
 WHOLE = ("network", Direction.TRAIN_STEP)  # the schedule's place in reports and pins
@@ -39,42 +37,10 @@ NO_BFLOAT16 = 'math="bfloat16" changes nothing: this device has no such kernels.
 NOT_TAKEN = 'math="bfloat16" changes nothing: no pass takes a kernel that rounds to it.'
 
 
-class Search(Flag):
-    MEASURE = "measure"
-    HEURISTIC = "heuristic"
-
-
-def _check_pins(name: str, pins: Any) -> Pins:
-    if pins is None:
-        return {}
-    if not isinstance(pins, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in pins):
-        raise ArgumentError(f"{name} must map (layer, direction) to an algorithm's name, not {show_value(pins)}.")
-    return {
-        (checks.text("a pin's layer", layer), Direction.parse("a pin's direction", direction)): checks.text(
-            "a pin's algorithm", algorithm
-        )
-        for (layer, direction), algorithm in pins.items()
-    }
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The arguments of `init_workspace`."""
-
-    limit: int | None = None
-    search: Search = Search.MEASURE
-    cache: bool = True
-    pin: Pins = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        checks.fields(self, limit=checks.optional(checks.byte_count), search=Search.parse)
-        checks.fields(self, cache=checks.boolean, pin=_check_pins)
-
-
 @dataclass(frozen=True)
 class Decision:
     algorithm: Algorithm
-    source: Source
+    source: ChoiceSource
     candidates: Sequence[Candidate]
     guessed: bool = False  # neither checked nor asked for
 
@@ -243,7 +209,7 @@ class Tuner:
             raise DeviceError(self._nothing_works(problem, candidates))
         if tries and self._cache:
             self._cache.put(self._key(problem), candidates)
-        source: Source = "measured" if measure else "heuristic"
+        source: ChoiceSource = "measured" if measure else "heuristic"
         return Decision(allowed[candidates[0].algorithm], source, candidates, guessed=not (check or by_layers))
 
     def _searched(self, problem: Problem) -> Sequence[Algorithm]:
