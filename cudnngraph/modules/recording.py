@@ -34,7 +34,7 @@ def record_of(plans: Plans, builder: Builder, listed: tuple[bool, bool]) -> Mode
         lowering.frozen,
         lowering.scalars,
         Training(state.optimizer, moments, state.steps, model.draws, position) if state else None,
-        Tuning(model.backend.fingerprint, plans.settings.limit, plans.choices()),
+        Tuning(model.backend.fingerprint, plans.settings.limit, plans.choices_to_save()),
         model.task,
         model.score,
         {module: used for module, layers in builder._names.handed.items() if (used := sorted(layers & ours))},

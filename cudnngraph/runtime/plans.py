@@ -147,6 +147,11 @@ class Plans:
             return self.saved_choices
         return {(choice.layer, choice.direction): choice.algorithm for choice in self.report.choices}
 
+    def choices_to_save(self) -> Pins:
+        """Loading pins them, so a guess for lack of time is left out: it would never be checked or timed."""
+        overdue = self.main.tuner.overdue if self.main.tuner else ()
+        return {place: name for place, name in self.choices().items() if place not in overdue}
+
     # Inference
 
     def predict(self, x: Sequence[Array]) -> list[Array]:

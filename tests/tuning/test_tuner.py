@@ -202,3 +202,15 @@ def test_a_saved_choice_that_no_longer_fits_is_tuned_again(tmp_path):
     net.save(tmp_path / "model")
     report = cg.load(tmp_path / "model", b.handle).init_workspace(limit="1KiB")
     assert (column(report, "algorithm"), "was saved with roomy" in str(report)) == (["modest"] * 3, True)
+
+
+def test_a_guess_for_lack_of_time_is_not_saved_as_a_pin(monkeypatch, tmp_path):
+    b, _ = scripted()
+    net = one_conv(b)
+    with monkeypatch.context() as patch:
+        patch.setattr(tuner, "BUDGET_SECONDS", -1)
+        net.init_workspace(pin={("conv", "forward"): "modest"})
+    net.save(tmp_path / "model")
+    report = cg.load(tmp_path / "model", b.handle).init_workspace()
+    assert column(report, "source") == ["pinned", "measured", "measured"]
+    assert column(report, "algorithm") == ["modest", "roomy", "roomy"]

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...backends.interface import Algorithm, Backend, WholeStep
 from ...core.errors import ArgumentError, DeviceError, blaming
@@ -43,6 +43,7 @@ class Decision:
     source: ChoiceSource
     candidates: Sequence[Candidate]
     guessed: bool = False  # neither checked nor asked for
+    overdue: bool = False  # guessed for lack of time
 
 
 class Tuner:
@@ -58,6 +59,7 @@ class Tuner:
         self._chosen: dict[object, str] = {}
         self._tuned: dict[tuple[ConvPass, str], Algorithm] = {}  # finding one again could mean compiling it
         self._notes: list[str] = []
+        self.overdue: set[tuple[str, Direction]] = set()  # the passes that took a guess, as the time had run out
         self._recall_pass = functools.lru_cache(MAX_REMEMBERED)(
             functools.partial(backend.recall, workspace_limit=self._limit)
         )
@@ -83,6 +85,8 @@ class Tuner:
                 self._tuned[problem, decision.algorithm.name] = decision.algorithm
             choices.append(_choice(step, decision))
             guesses.extend([step] * decision.guessed)
+            if decision.overdue:
+                self.overdue.add((step.layer, step.direction))
 
         self._check_pins_exist([*((step.layer, step.direction) for step in passes), WHOLE])
         with progress_bar("tuning", len(passes)) as advance:
@@ -165,12 +169,12 @@ class Tuner:
                     return self._decide(problem, check=False)
                 if decision := self._cached(problem):
                     return decision
-                if in_time:
-                    with suppress(MemoryError):
-                        return self._decide(problem, check=True)
-                    self._notes.append(f"There was no memory to try {step.layer} {step.direction}.")
-                else:
+                if not in_time:
                     self._notes.append(f"Tuning stopped after {BUDGET_SECONDS} s. Call init_workspace again to go on.")
+                    return replace(self._decide(problem, check=False), overdue=True)
+                with suppress(MemoryError):
+                    return self._decide(problem, check=True)
+                self._notes.append(f"There was no memory to try {step.layer} {step.direction}.")
                 return self._decide(problem, check=False)
         except Crash as crash:
             raise self._crashes.record(step.layer, step.direction, crash) from None
