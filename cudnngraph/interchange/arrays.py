@@ -64,6 +64,8 @@ def converting(name: str) -> Iterator[None]:
 
 def _on_host(name: str, value: Any) -> Array:
     with converting(name):
+        if isinstance(value, list | tuple) and value and _is_array(value[0]):  # NumPy cannot read those on a GPU
+            return np.asarray([_on_host(name, each) for each in value])
         value = detached(value)
         if hasattr(value, "__array__"):
             with suppress(TypeError):  # how libraries refuse an array on a GPU, or a dtype that NumPy lacks
@@ -72,6 +74,10 @@ def _on_host(name: str, value: Any) -> Array:
             if (copy := read(name, value)) is not None:
                 return copy
         return values_of(dlpack.borrow(value)) if hasattr(value, "__dlpack__") else np.asarray(value)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def encode(name: str, array: Array, dtype: DataType) -> Array:

@@ -48,6 +48,13 @@ def test_the_results_are_those_of_host_arrays(cuda_device, layout, give):
     assert_same_bits(results(give), results(np.asarray))
 
 
+@pytest.mark.parametrize("give", [ByInterface, ByDlpack])
+def test_samples_may_come_as_a_list(cuda_device, give):
+    net = segmenter()
+    assert net.evaluate(list(map(give, X)), list(map(give, LABELS))) == net.evaluate(X, LABELS)
+    assert np.array_equal(net.predict([give(X[0])]), net.predict(X[:1]))
+
+
 def test_no_array_comes_to_the_host(gpu):  # noqa: F811
     net = segmenter()
     x, labels, batch = strided(X), strided(LABELS), [strided(each[:2]) for each in (X, LABELS, WEIGHTS)]
