@@ -10,8 +10,7 @@ import torch
 
 from ...core.errors import UnsupportedError
 from ...core.wording import show_names
-from ..onnx.reader.pytorch import noted
-from .submodules import scopes
+from ..onnx.reader.pytorch import noted, scopes
 
 
 def require_supported_layers(module: torch.nn.Module) -> None:

@@ -40,11 +40,11 @@ class Signature:
         return None if outer or self._has_unseen else False
 
     def user(self, node: onnx.NodeProto) -> User | None:
-        if not (scopes := _quoted(noted(node, "pkg.torch.onnx.name_scopes"))):
+        if not (running := scopes(node)):
             return None
         placeholders = re.findall(r"%(\w+)", noted(node, "pkg.torch.onnx.fx_node").partition("args =")[2])
         arguments = tuple(self._names[each] for each in placeholders if each in self._names)
-        return User(scopes[-2] if len(scopes) > 1 else "", arguments)
+        return User(running[-1], arguments)
 
     def origins(self, tensor: onnx.TensorProto) -> tuple[str, ...]:
         """The module's tensors that the exporter worked this one out from, if it did; or else its own name."""
@@ -59,10 +59,16 @@ def same_module(first: str, later: str) -> bool:
     return bool(scope) and scope == re.sub(r"_\d+$", "", later_scope) != later_scope
 
 
+def scopes(node: onnx.NodeProto) -> list[str]:
+    """The modules that were running, from the whole one, which is "", inwards. Empty if the exporter notes none."""
+    names = _quoted(noted(node, "pkg.torch.onnx.name_scopes"))  # the last is the node's own
+    return ["", *filter(None, names[:-1])] if names else []
+
+
 def noted(proto: onnx.GraphProto | onnx.NodeProto | onnx.TensorProto, key: str) -> str:
     """What the exporter wrote there about the code behind it."""
     return next((str(each.value) for each in proto.metadata_props if each.key == key), "")
 
 
 def _quoted(text: str) -> list[str]:
-    return re.findall(r"'([^']*)'", text)
+    return [each[1:-1] for each in re.findall("'[^']*'|\"[^\"]*\"", text)]
