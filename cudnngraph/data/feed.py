@@ -13,9 +13,9 @@ import numpy as np
 from ..backends.interface import Memory, Segment
 from ..backends.planning import make_tasks, plan_memory
 from ..core.flags import DataType
-from ..graph.counters import normal_quantiles
 from ..graph.cropping import Crop, Cutting
 from ..graph.operands import Dense
+from ..graph.random_numbers import normal_quantiles
 from ..interchange.arrays import Array
 from ..runtime.batch import Batch, Pending
 from ..runtime.handle import Handle, using

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.checks import Dims
-from ..graph.counters import uniform
 from ..graph.cropping import FLIPS
+from ..graph.random_numbers import uniform
 from ..graph.site import name_hash
 from ..interchange.arrays import Array
 from .collection import Collection

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..core.checks import Dims
 from ..interchange.arrays import Array
-from .counters import QUANTILE_BITS, normal_quantiles, random_bits
 from .operands import Dense
+from .random_numbers import QUANTILE_BITS, normal_quantiles, random_bits
 from .steps import Step
 
 # The bits of a turn.

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from .files import system_text
+
 ROOT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 UNLIMITED = 2**62
 
@@ -34,14 +36,6 @@ def cgroup_room(root: Path = ROOT, membership: Path = MEMBERSHIP) -> int:
                 usage = dict(line.partition(" ")[::2] for line in system_text(folder / "memory.stat").splitlines())
                 room = min(room, int(limit) - sum(int(usage.get(name, 0)) for name in held))
     return max(0, room)
-
-
-def system_text(path: Path) -> str:
-    """Of a file under /proc or /sys; empty on a system that lacks it."""
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
 
 
 def _groups(membership: Path) -> set[Path]:

@@ -1,4 +1,4 @@
-"""Writing a file so that no crash or full disk can harm the one before it."""
+"""Paths, and writing a file so that no crash or full disk can harm the one before it."""
 
 import os
 import secrets
@@ -32,6 +32,14 @@ def cache_folder() -> Path:
         return Path(folder).expanduser()
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)) / "cudnngraph"  # noqa: PTH111
+
+
+def system_text(path: Path) -> str:
+    """Of a file under /proc or /sys; empty on a system that lacks it."""
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:

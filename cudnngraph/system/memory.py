@@ -14,7 +14,8 @@ import numpy as np
 from ..core.errors import OutOfMemoryError
 from ..core.wording import show_bytes
 from ..interchange.arrays import Array
-from .cgroups import UNLIMITED, cgroup_room, system_text
+from .cgroups import UNLIMITED, cgroup_room
+from .files import system_text
 
 LEAST_CHECKED_BYTES = 2**24  # asking takes half a millisecond, which must be small beside the work
 RESERVED_BYTES = 2**26  # for all that is too small to be checked

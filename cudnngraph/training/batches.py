@@ -23,16 +23,16 @@ from .ranks import ALONE, Ranks
 SAME_DATA = "Give every rank the same data, in the same order: each takes its own share."
 
 
-Source = Callable[[str, Any], Values]  # takes up a caller's array in the role "x", "target" or "weight"
+ArrayReader = Callable[[str, Any], Values]  # takes up a caller's array in the role "x", "target" or "weight"
 
 
-def source_for(plans: Plans, metrics: Any = (), augment: Any = None) -> Source:
+def source_for(plans: Plans, metrics: Any = (), augment: Any = None) -> ArrayReader:
     """Arrays stay on the device, but for those that NumPy code is to read."""
     on_host = ("x", "target", "weight") if augment else ("target",) if metrics else ()
     return lambda role, value: (arrays.real_array if role in on_host else plans.source)(role, value)
 
 
-def as_inputs(lowering: Lowering, x: Any, source: Source) -> list[Values]:
+def as_inputs(lowering: Lowering, x: Any, source: ArrayReader) -> list[Values]:
     dims = lowering.input_dims
     found = [x] if len(dims) == 1 and _is_one_sample(x, len(dims[0])) else _one_each("x", x, len(dims), "inputs")
     graph, given = lowering.graph, [source("x", each) for each in found]
@@ -40,7 +40,7 @@ def as_inputs(lowering: Lowering, x: Any, source: Source) -> list[Values]:
     return [each[:, None] if each.ndim == 1 and name in number_inputs(graph) else each for name, each in pairs]
 
 
-def as_batch(lowering: Lowering, source: Source, x: Any, target: Any, weight: Any = None) -> Batch:
+def as_batch(lowering: Lowering, source: ArrayReader, x: Any, target: Any, weight: Any = None) -> Batch:
     """`train_step`'s arguments, checked."""
     names, losses = lowering.graph.outputs, lowering.losses
     samples_listed = len(names) == len(lowering.input_dims) == 1 and _is_one_sample(x, len(lowering.input_dims[0]))
@@ -69,7 +69,7 @@ def takes_targets(lowering: Lowering) -> bool:
     return any(target is not Target.NONE for target in lowering.targets)
 
 
-def holds_batches(lowering: Lowering, source: Source, data: Any) -> bool:
+def holds_batches(lowering: Lowering, source: ArrayReader, data: Any) -> bool:
     """Whether `data` is an iterable of (x, target), and not x or one (x, target). Any may be lists or tuples."""
     if not isinstance(data, list | tuple):
         return isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "shape")
@@ -81,7 +81,7 @@ def holds_batches(lowering: Lowering, source: Source, data: Any) -> bool:
         return False
 
 
-def is_iterable(lowering: Lowering, source: Source, x: Any, target: Any) -> bool:
+def is_iterable(lowering: Lowering, source: ArrayReader, x: Any, target: Any) -> bool:
     """Whether the arguments of `fit` or `evaluate` are batches, and not arrays."""
     return target is None and (takes_targets(lowering) or not lowering.scored or holds_batches(lowering, source, x))
 
@@ -185,7 +185,7 @@ class ArrayBatches:
 class IterableBatches:
     """This rank's share of each batch of a list, loader or generator."""
 
-    def __init__(self, lowering: Lowering, source: Source, batches: Iterable[Any], ranks: Ranks = ALONE) -> None:
+    def __init__(self, lowering: Lowering, source: ArrayReader, batches: Iterable[Any], ranks: Ranks = ALONE) -> None:
         if not isinstance(batches, Iterable) or isinstance(batches, str) or hasattr(batches, "shape"):
             raise ArgumentError(
                 "pass arrays x and target (x again, for an autoencoder), or an iterable of (x, target)."
@@ -231,7 +231,7 @@ def _is_x_alone(lowering: Lowering, given: Any) -> bool:
     return is_x and bool(lowering.scored) and not takes_targets(lowering)
 
 
-def from_arguments(lowering: Lowering, source: Source, arguments: Any, what: str) -> Batch:
+def from_arguments(lowering: Lowering, source: ArrayReader, arguments: Any, what: str) -> Batch:
     if _is_x_alone(lowering, arguments):
         return as_batch(lowering, source, arguments, None)
     if not isinstance(arguments, list | tuple) or len(arguments) not in (2, 3):
@@ -240,7 +240,7 @@ def from_arguments(lowering: Lowering, source: Source, arguments: Any, what: str
 
 
 def from_data(
-    plans: Plans, source: Source, x: Any, target: Any, size: int | None, shuffle: bool, ranks: Ranks
+    plans: Plans, source: ArrayReader, x: Any, target: Any, size: int | None, shuffle: bool, ranks: Ranks
 ) -> ArrayBatches | IterableBatches:
     lowering, shuffle = plans.lowering, checks.boolean("shuffle", shuffle)
     if is_iterable(lowering, source, x, target):

@@ -3,7 +3,7 @@
 import platform
 from pathlib import Path
 
-from ...system.cgroups import system_text
+from ...system.files import system_text
 
 
 def processor_name() -> str:

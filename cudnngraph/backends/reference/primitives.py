@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from ...graph import steps
-from ...graph.counters import uniform
 from ...graph.cropping import PLACE, TONE, Crop, cut, row_type
 from ...graph.operands import Applied, Dense, Input, Noise, Slot, Space
+from ...graph.random_numbers import uniform
 from ...interchange.arrays import Array
 from .formulas import FORMULAS
 from .frame import Frame, kernel

@@ -9,12 +9,12 @@ from .elementwise import Activation, Clip, Detach, Dropout, Elementwise, Normal,
 from .levelling import Levelling
 from .normalising import BatchNorm, Softmax
 from .picking import Crop, Expand, Pad, PadAxes, Repeat, Slice, Take
+from .pooling import GlobalPool, Pool
 from .products import Attention, MatMul
 from .rearranging import Concat, Reshape, Split
 from .reduction import Reduction
 from .resizing import AdaptivePool, Interpolate, Resize, Upsample
 from .sample_norms import GroupNorm, InstanceNorm, LayerNorm, SampleNorm
-from .sampling import GlobalPool, Pool
 from .sized import ScaleBySize, Sized
 from .stored import Constant, Parameter, Stored
 from .transposing import Join, PixelShuffle, PixelUnshuffle, Transpose, View

@@ -19,7 +19,7 @@ from ..site import Site, Steps
 from ..sizes import Size, Sizes, compute, resolve, setting
 from ..steps import MaxPool, MaxPoolGradient
 from .base import EVERYTHING, Op, Reach, spatial_size
-from .sampling import GlobalPool
+from .pooling import GlobalPool
 from .sized import AxisMap, SizedLike, distinct_axes, require_axes, resolved, whole_settings
 
 MOST_EXACT_FACTOR = 32  # float32 finds the nearest pixel exactly at any whole factor up to 40

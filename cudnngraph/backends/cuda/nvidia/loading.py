@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import DeviceError
-from ....system.cgroups import system_text
+from ....system.files import system_text
 from . import cudnn_abi
 
 OLDEST_CUDA = 12

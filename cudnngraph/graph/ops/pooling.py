@@ -44,7 +44,7 @@ class GlobalPool(Op):
         return inputs[0].dims[:2] + self.pooling(inputs[0]).window.output
 
     def fixed_axes(self, inputs: tuple[Slot, ...], fixed: tuple[Axes, ...]) -> Axes:
-        return fixed[0] if isinstance(self, Pool) else fixed[0].union(range(1, len(inputs[0].dims)))
+        return fixed[0].union(range(1, len(inputs[0].dims)))
 
     def forward(self, site: Site) -> Steps:
         if self.mode is PoolingMode.MAX:
@@ -115,6 +115,9 @@ class Pool(GlobalPool):
         output = tuple(min(out, (n + before - 1) // s + 1) for out, n, before, s in axes)
         after = tuple(after for _, after in pairs)
         return Pooling(dataclasses.replace(window, output=output), after)
+
+    def fixed_axes(self, inputs: tuple[Slot, ...], fixed: tuple[Axes, ...]) -> Axes:
+        return fixed[0]
 
     def reach(self, inputs: tuple[Slot, ...]) -> tuple[Reach, ...]:
         return window_reach(self.pooling(inputs[0]).window)
