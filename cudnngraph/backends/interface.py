@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.errors import UnsupportedError
 from ..core.flags import DataType, Direction
+from ..core.integers import round_up
 from ..graph.operands import Operand, Slot
 from ..graph.steps import ConvPass, Step
 from ..interchange.arrays import Array, real_array
@@ -21,7 +22,7 @@ Segment: TypeAlias = Callable[[], None]
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 @dataclass(frozen=True)

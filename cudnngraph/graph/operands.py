@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ..core.checks import Dims
 from ..core.flags import DataType, Layout
+from ..core.integers import packed_strides
 
 T = TypeVar("T")
 
@@ -64,8 +65,7 @@ class Dense:
     @property
     def strides(self) -> Dims:
         """In elements, for each of `dims`. In every layout the spatial axes merge into one."""
-        shape = self.shape
-        return self.layout.to_nchw(tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return self.layout.to_nchw(packed_strides(self.shape))
 
     @property
     def broadcast_strides(self) -> Dims:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from ..core.checks import MAX_SPATIAL_AXES, Dims
 from ..core.flags import DataType, Layout
+from ..core.integers import packed_strides
 from .activations import Activation
 from .operands import Dense, Input, Noise, Operand, Output, ParameterSpec, Slot
 from .resampling import Taps
@@ -29,10 +30,6 @@ def parameter_operand(part: str, name: str, spec: ParameterSpec, dtype: DataType
 def name_hash(seed: int, name: str) -> int:
     """64 bits that give each name a random stream of its own."""
     return int.from_bytes(hashlib.blake2b(f"{seed}/{name}".encode(), digest_size=8).digest(), "little")
-
-
-def _strides(dims: Dims) -> Dims:
-    return tuple(math.prod(dims[axis + 1 :]) for axis in range(len(dims)))
 
 
 @dataclass
@@ -110,7 +107,9 @@ class Composer:
             x = result
         if x != y:
             rest = (Taps(size, size) if axis in summing else axes[axis] for axis, size in enumerate(x.dims))
-            yield Rearrange(self.name, tuple(zip(rest, _strides(x.dims), strict=True)), x, y, fill, part=self.part)
+            yield Rearrange(
+                self.name, tuple(zip(rest, packed_strides(x.dims), strict=True)), x, y, fill, part=self.part
+            )
 
     def _along_one(self, axis: int, taps: Taps, x: Slot, y: Slot) -> Steps:
         if axis > 1:
@@ -131,7 +130,7 @@ class Composer:
         dims = tuple(view[axis] for axis in axes)
         nests = {y.dims[0], y.dims[0] * y.channels} <= {math.prod(dims[:count]) for count in range(len(dims) + 1)}
         moved = y if nests else self.slot(f"view of {y.name}", (*dims, 1)[: max(len(dims), 2)])
-        strides = (_strides(view)[axis] for axis in axes)
+        strides = (packed_strides(view)[axis] for axis in axes)
         yield Rearrange(self.name, tuple(zip(map(Taps, dims, dims), strides, strict=True)), x, moved, part=self.part)
         yield from self.reshape(moved, y)
 

@@ -1,6 +1,5 @@
 """An array in memory that something else owns, and the CUDA array interface's way of describing one."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import Dims
 from ..core.errors import UnsupportedError
+from ..core.integers import packed_strides
 
 
 class Bounds(NamedTuple):
@@ -75,7 +75,7 @@ class Borrowed:
 
     @property
     def is_dense(self) -> bool:
-        axes = zip(self.shape, self.strides, dense_strides(self.shape, self.dtype), strict=True)
+        axes = zip(self.shape, self.strides, packed_strides(self.shape, self.dtype.itemsize), strict=True)
         return self.picks is None and all(size == 1 or stride == dense for size, stride, dense in axes)
 
     @property
@@ -101,13 +101,9 @@ class Borrowed:
         return np.asarray(SimpleNamespace(__array_interface__=self.interface, borrowed=self))
 
 
-def dense_strides(shape: Dims, dtype: np.dtype[Any]) -> Dims:
-    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
-
-
 def from_cuda_interface(interface: Mapping[str, Any], gpu: int, owner: object) -> Borrowed:
     if interface.get("mask") is not None:
         raise UnsupportedError("it has a mask. Fill in the masked elements first.")
     shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
-    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype)))
+    strides = tuple(map(int, interface.get("strides") or packed_strides(shape, dtype.itemsize)))
     return Borrowed(int(interface["data"][0]), shape, strides, dtype, False, gpu, owner)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UnsupportedError
-from .borrowed import Borrowed, dense_strides
+from ..core.integers import packed_strides
+from .borrowed import Borrowed
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13  # device types
 VERSION = (1, 0)
@@ -74,7 +75,7 @@ def borrow(producer: Any, stream: int | None = None) -> Borrowed:
         raise ExchangeError(f"it has DLPack's type {tensor.code}, of {tensor.bits} bits. Convert it to float32.")
     dtype = np.dtype(f"{_KINDS.get(tensor.code, 'u')}{tensor.bits // 8}")
     shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
-    strides = dense_strides(shape, dtype)
+    strides = packed_strides(shape, dtype.itemsize)
     if tensor.strides:
         strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in range(tensor.ndim))
     gpu = tensor.device_id if tensor.device_type in (CUDA, CUDA_MANAGED) else None

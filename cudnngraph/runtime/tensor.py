@@ -11,9 +11,10 @@ from ..core.checks import Dims
 from ..core.descriptors import TensorDescriptor
 from ..core.errors import ArgumentError, ShapeError, UnsupportedError
 from ..core.flags import DataType
+from ..core.integers import packed_strides
 from ..interchange import arrays, dlpack
 from ..interchange.arrays import Array
-from ..interchange.borrowed import Borrowed, Bounds, dense_strides
+from ..interchange.borrowed import Borrowed, Bounds
 from ..interchange.dlpack import ExchangeError
 from ..system.memory import SMALLER_DATA, require_room
 from .handle import Handle, require_dtype, using
@@ -167,7 +168,7 @@ class Tensor(Unique):
     def _at(self, memory: Memory, gpu: int | None) -> Borrowed:
         """An array like this one, in that memory."""
         dtype = self._descriptor.dtype
-        strides = dense_strides(self.shape, dtype.storage)
+        strides = packed_strides(self.shape, dtype.itemsize)
         return Borrowed(memory.address, self.shape, strides, dtype.storage, dtype is DataType.BFLOAT16, gpu, memory)
 
 

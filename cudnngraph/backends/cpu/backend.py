@@ -10,6 +10,7 @@ import numpy as np
 
 from ...core.errors import DeviceError
 from ...core.flags import DataType
+from ...core.integers import ceil_div
 from ...core.lazy import cached_property
 from ...graph.operands import Dense, Slot, operands
 from ...graph.steps import ConvPass, Step
@@ -19,7 +20,7 @@ from ...system.memory import SMALLER_LAYERS, require_room
 from ..host import HostBackend, host_view
 from ..interface import Algorithm, Memory, Task, WholeStep
 from . import bfloat16, convolution, crops, planes, products, rearranging, slices, update, walk  # noqa: F401 (they fill RULES)
-from .machine import RULES, Launch, Launches, Machine, Product, TileShape, address, count_items, indices
+from .machine import RULES, Launch, Launches, Machine, Product, TileShape, address, indices
 from .processor import processor_name
 
 try:
@@ -79,7 +80,7 @@ class CpuBackend(HostBackend):
             "chunk": COPY_CHUNK,
         }
         program = _native.Program(self._threads)
-        program.add(self._kernels[DataType.FLOAT32], "Copy", count_items(array.nbytes, COPY_CHUNK), places)
+        program.add(self._kernels[DataType.FLOAT32], "Copy", ceil_div(array.nbytes, COPY_CHUNK), places)
         return NativeSegment(self._pool, program, array)()
 
     def slot_bytes(self, slot: Slot) -> int:

@@ -8,10 +8,11 @@ import os
 
 from ...core.errors import DeviceError
 from ...core.flags import DataType, Math
+from ...core.integers import ceil_div
 from ...graph.operands import Slot
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ..interface import Memory, aligned
-from .machine import Launch, Machine, Product, count_items, launch, positions
+from .machine import Launch, Machine, Product, launch, positions
 
 LEAST_CHUNK = 16384  # elements
 COPY_FLOPS = 30  # that could be done in the time of copying one element
@@ -56,14 +57,14 @@ def copy_bytes(step: ConvPass, machine: Machine) -> list[int]:
 def pair_channels(slot: Slot, pairs: Memory, machine: Machine) -> Launch:
     size = machine.slot_bytes(slot) // machine.dtype.itemsize
     chunk = machine.chunk(size, LEAST_CHUNK)
-    return launch("PairChannels", count_items(size, chunk), slot=slot, pairs=pairs, size=size, chunk=chunk)
+    return launch("PairChannels", ceil_div(size, chunk), slot=slot, pairs=pairs, size=size, chunk=chunk)
 
 
 def pair_samples(slot: Slot, pairs: Memory, machine: Machine) -> Launch:
     paired = _of_half_the_batch(slot)
     size, half = (positions(each) * machine.block for each in (slot, paired))
     chunk = machine.chunk(half, LEAST_CHUNK)
-    sizes = {"size": size, "half": half, "chunk": chunk, "chunks": count_items(half, chunk)}
+    sizes = {"size": size, "half": half, "chunk": chunk, "chunks": ceil_div(half, chunk)}
     planes = {"slot_plane": machine.slot_plane(slot), "pairs_plane": machine.slot_plane(paired)}
     items = machine.blocks(slot.channels) * sizes["chunks"]
     return launch("PairSamples", items, slot=slot, pairs=pairs, **sizes, **planes)

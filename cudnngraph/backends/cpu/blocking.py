@@ -4,8 +4,9 @@ import itertools
 import math
 from dataclasses import dataclass
 
+from ...core.integers import ceil_div, round_up
 from ...core.lazy import cached_property
-from .machine import CACHE_LINE, Machine, count_items
+from .machine import CACHE_LINE, Machine
 from .taps import SparseSum
 from .tiling import Runs, Scheme, Tiling, runs_of, tiling_of
 
@@ -49,7 +50,7 @@ class Blocking:
     @cached_property
     def widths(self) -> tuple[int, ...]:
         """The channels of x and of y, in whole registers."""
-        return tuple(_rounded(count, self.machine.lanes) for count in self.problem.channels)
+        return tuple(round_up(count, self.machine.lanes) for count in self.problem.channels)
 
     @cached_property
     def strip(self) -> int:
@@ -86,12 +87,12 @@ class Blocking:
             x = _evenly(x, math.isqrt(SUM_BYTES // self._bytes(self.terms)), self.machine.lanes)
             y = _evenly(y, SUM_BYTES // self._bytes(self.terms * x), self.strip)
         if not self.stores_weights and self._is_wide:
-            y = _evenly(self.widths[1], min(y, count_items(self.widths[1], self.machine.threads)), self.strip)
+            y = _evenly(self.widths[1], min(y, ceil_div(self.widths[1], self.machine.threads)), self.strip)
         return x, y
 
     @cached_property
     def part_count(self) -> int:
-        return math.prod(map(count_items, self.widths, self.parts))
+        return math.prod(map(ceil_div, self.widths, self.parts))
 
     @cached_property
     def runs(self) -> Runs:
@@ -100,7 +101,7 @@ class Blocking:
         most = MOST_RUN if self.products > 1 else MOST_PLAIN_RUN
         rows = min(max(fitting, most * 3 // 4 if self._is_wide else LEAST_RUN), most)
         input_cost = (TRANSFORM_COST + MOVE_COST) * x_layers / (self.terms * self.parts[1])
-        return runs_of(self.tiling, count_items(rows, self.scheme.rows), self._sharers, input_cost)
+        return runs_of(self.tiling, ceil_div(rows, self.scheme.rows), self._sharers, input_cost)
 
     @property
     def shares(self) -> int:
@@ -111,7 +112,7 @@ class Blocking:
     def cost(self) -> float:
         """In multiplications of registers."""
         runs, (x, y) = self.runs, (width // self.machine.lanes for width in self.widths)
-        x_parts, y_parts = map(count_items, self.widths, self.parts)
+        x_parts, y_parts = map(ceil_div, self.widths, self.parts)
         weights = self.problem.channels[0] * self.terms * y
         x_layers, y_layers = self.tiling.layers
         squares = runs.number * (runs.span * x_layers * x * y_parts + runs.length * y_layers * y * x_parts)
@@ -135,7 +136,7 @@ class Blocking:
         x_rows, y_rows = self.rows
         sizes = x_rows * self.parts[0], y_rows * self.strip, self.terms * self.chunk * self.strip
         sizes = (max(sizes[:2]), max(sizes[:2]), sizes[2]) if self.in_place else sizes
-        return tuple((count_items(size, line) | 1) * line for size in sizes)
+        return tuple((ceil_div(size, line) | 1) * line for size in sizes)
 
     @property
     def chunk_size(self) -> int:
@@ -150,22 +151,22 @@ class Blocking:
     def scratch(self) -> tuple[int, ...]:
         """Where a thread's outputs, inputs, dense filters, transformed weights and biases start, and where they end."""
         lanes, (x, y) = self.machine.lanes, self.parts
-        chunks = x // lanes * count_items(y, self.strip) if self.keeps_sums else not self.stores_weights
+        chunks = x // lanes * ceil_div(y, self.strip) if self.keeps_sums else not self.stores_weights
         filters = (len(self.problem.taps) + 1) * lanes * lanes
         outputs = (1 if self.in_place else self.products) * self.point_steps[1]
         sizes = outputs, self.products * self.point_steps[0], filters, chunks * self.chunk_size, y
-        return 0, *itertools.accumulate(_rounded(size, self.machine.lanes) for size in sizes)
+        return 0, *itertools.accumulate(round_up(size, self.machine.lanes) for size in sizes)
 
     @property
     def shared_size(self) -> int:
         """Of the transformed weights; or of each share's weight and bias gradient, if there are several."""
         if self.for_weights:
             return self.shares * self.share_size if self.shares > 1 else 0
-        return self.stores_weights * count_items(self.widths[1], self.strip) * self.chunk_size
+        return self.stores_weights * ceil_div(self.widths[1], self.strip) * self.chunk_size
 
     @property
     def share_size(self) -> int:
-        return _rounded((self.problem.channels[0] * len(self.problem.taps) + 1) * self.problem.channels[1], CACHE_LINE)
+        return round_up((self.problem.channels[0] * len(self.problem.taps) + 1) * self.problem.channels[1], CACHE_LINE)
 
     @property
     def list_start(self) -> int:
@@ -190,10 +191,6 @@ class Blocking:
         return count * self.products * self.machine.dtype.itemsize
 
 
-def _rounded(count: int, unit: int) -> int:
-    return count_items(count, unit) * unit
-
-
 def _evenly(count: int, most: int, unit: int) -> int:
     """The size, in whole units, of as few equal parts as keep to about `most`."""
-    return _rounded(count_items(count, count_items(count, max(unit, most // unit * unit))), unit)
+    return round_up(ceil_div(count, ceil_div(count, max(unit, most // unit * unit))), unit)

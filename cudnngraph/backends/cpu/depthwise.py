@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.geometry import Geometry
+from ...core.integers import ceil_div, packed_strides
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
 from ...interchange.arrays import Array
 from ..interface import Algorithm, Task
 from . import weights
 from .direct import finish_arguments, output_mask
-from .machine import Launch, Launches, Machine, address, count_items, indices
+from .machine import Launch, Launches, Machine, address, indices
 
 BUFFER_BYTES = 2**15, 2**17  # a tile is offered to fit each: the first cache, and the second
 COST = 0.7  # as a share of the direct kernel's time
@@ -33,7 +34,7 @@ class Axis(NamedTuple):
 
     @property
     def places(self) -> int:
-        return count_items(self.y_size, self.y_step)
+        return ceil_div(self.y_size, self.y_step)
 
     @property
     def shifts(self) -> range:
@@ -73,16 +74,16 @@ class Tiled:
         (geometry,), lanes = step.group.branches, machine.lanes
         x = step.dy if isinstance(step, ConvData) else step.x  # type: ignore[attr-defined]
         tables = self._tables(geometry, machine, machine.slot_plane(x))
-        tiles = math.prod(count_items(axis.places, size) for axis, size in zip(self.axes, self.tile, strict=True))
+        tiles = math.prod(ceil_div(axis.places, size) for axis, size in zip(self.axes, self.tile, strict=True))
         # Weights are packed as (groups, taps + 1, lanes). The last row is for the gradients of the biases.
-        groups, rows = count_items(x.channels, lanes), math.prod(geometry.window.kernel) + 1
+        groups, rows = ceil_div(x.channels, lanes), math.prod(geometry.window.kernel) + 1
         size, (group, lane) = groups * rows * lanes, np.divmod(np.arange(x.channels)[:, None], lanes)
         places = ((group * rows + np.arange(rows)) * lanes + lane).astype(np.int32)
         of_weights, of_biases = places[:, :-1].flatten(), places[:, -1].flatten()
         sizes = {"buffer_size": math.prod(self.spans) * lanes, "groups": groups, "group_weights": rows * lanes}
         arguments = {"tiling": tables[0], "x": x, "buffers": task.workspace, **sizes}
         if isinstance(step, ConvFilter):
-            parts = min(tiles, machine.threads * count_items(ITEMS_PER_THREAD, groups))
+            parts = min(tiles, machine.threads * ceil_div(ITEMS_PER_THREAD, groups))
             copies = machine.zeros(parts * size)
             arguments |= {"dy": step.dy, "dy_plane": machine.slot_plane(step.dy), "tiles": tiles, "parts": parts}
             yield Launch("DepthwiseCorrelate", parts * groups, arguments | {"gradients": copies}, tables)
@@ -98,7 +99,7 @@ class Tiled:
 
     def _tables(self, geometry: Geometry, machine: Machine, x_plane: int) -> list[Array]:
         """The C++ struct PaddedTiles, then what it points to."""
-        pitches = [machine.lanes * math.prod(self.spans[axis + 1 :]) for axis in range(4)]
+        pitches = packed_strides(self.spans, machine.lanes)
         kernel, lows = (1, *geometry.window.lifted(3).kernel), [axis.shifts.start for axis in self.axes]
         lists, rows = [], []
         for start in itertools.product(*(range(axis.y_step) for axis in self.axes)):
@@ -142,6 +143,6 @@ def _fitted(axes: tuple[Axis, ...], pixels: int) -> Tiled | None:
         if max(tile) == 1:
             return None
         axis = 0 if tile[0] > 1 else int(np.argmax((np.array(tile) - 1) * (1, 4, 4, 1)))
-        tile[axis] = count_items(tile[axis], 2)
+        tile[axis] = ceil_div(tile[axis], 2)
         tiled = replace(tiled, tile=tuple(tile))
     return tiled

@@ -8,24 +8,13 @@ from functools import lru_cache
 from typing import Any
 
 from ...core.flags import ActivationMode
+from ...core.integers import ceil_div
 from ...graph.operands import Slot
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass, MaxPoolGradient
 from ...interchange.arrays import Array
 from ..interface import Algorithm, Memory, Task
 from . import bands, bfloat16, weights
-from .machine import (
-    DEPTHWISE,
-    Launch,
-    Launches,
-    Machine,
-    Product,
-    TileShape,
-    address,
-    count_items,
-    indices,
-    launch,
-    positions,
-)
+from .machine import DEPTHWISE, Launch, Launches, Machine, Product, TileShape, address, indices, launch, positions
 from .packing import Packing, Tables
 from .taps import SparseSum, pixel_strides, sparse_sum
 
@@ -80,7 +69,7 @@ def clear_inactive(step: ConvForward | ConvData, machine: Machine) -> Launches:
             "blocks": machine.blocks(y.channels),
             "plane": machine.plane(count),
         }
-        yield launch("ClearInactive", count_items(count, chunk), mask=mask, y=y, **sizes)
+        yield launch("ClearInactive", ceil_div(count, chunk), mask=mask, y=y, **sizes)
 
 
 @dataclass(frozen=True)
@@ -194,7 +183,7 @@ def _gather(step: ConvForward | ConvData, task: Task, packing: Packing, paired: 
             machine.chunk(count, least=512),
         )
         sizes = {"offset_count": len(offsets), "positions": count, "chunk": chunk}
-        yield launch("SpreadMask", count_items(count, chunk), mask=step.mask, reached=mask, offsets=offsets, **sizes)
+        yield launch("SpreadMask", ceil_div(count, chunk), mask=step.mask, reached=mask, offsets=offsets, **sizes)
 
     wanted = bands.wanted_items(problem, machine)
     boxes = bands.boxes(problem, machine, wanted)

@@ -1,7 +1,6 @@
 """One build of the kernels, and how it stores slots."""
 
 import functools
-import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ...core.flags import DataType
+from ...core.integers import ceil_div, round_up
 from ...graph.operands import Operand, Slot
 from ...graph.steps import Step
 from ...interchange.arrays import Array
@@ -75,7 +75,7 @@ class Machine:
 
     def chunk(self, count: int, least: int = LEAST_CHUNK) -> int:
         """How many of `count` things one item takes. It does not depend on the threads, so neither do sums."""
-        return -(-max(least, -(-count // MOST_CHUNKS)) // self.lanes) * self.lanes
+        return round_up(max(least, ceil_div(count, MOST_CHUNKS)), self.lanes)
 
     def zeros(self, count: int) -> Array:
         return on_a_line(np.zeros(count + CACHE_LINE, self.dtype.storage), count)
@@ -138,10 +138,6 @@ def kept_while_used(compute: Callable[..., Array]) -> Callable[..., Array]:
 def bits(number: float) -> int:
     """A double, for a table of int64."""
     return int(np.float64(number).view(np.int64))
-
-
-def count_items(count: int, chunk: int) -> int:
-    return math.ceil(count / chunk)
 
 
 Launches: TypeAlias = Iterator[Launch]

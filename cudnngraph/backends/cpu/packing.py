@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...core.integers import round_up
 from ...core.lazy import cached_property
 from ...interchange.arrays import Array
 from .cells import Cells, cells_of
@@ -79,7 +80,7 @@ class Packing:
             terms[:, 0] = np.flatnonzero(self._reads[block])[terms[:, 0]]
             strip = Strip(block, shape._replace(vectors=vectors), vectors * per_vector, terms, self.size, per_lane)
             self.strips.append(strip)
-            self.size = strip.bias + -(-blocks * machine.block // machine.lanes) * machine.lanes * per_lane
+            self.size = strip.bias + round_up(blocks * machine.block, machine.lanes) * per_lane
 
     @property
     def _is_plain(self) -> bool:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...core.checks import Dims
+from ...core.integers import ceil_div
 from ...graph import steps
 from ...graph.operands import Slot
 from ...graph.resampling import Taps
 from ..interface import Task
 from .direct import finish_arguments
-from .machine import Launch, Launches, Machine, address, count_items, indices, launch, lowers, positions
+from .machine import Launch, Launches, Machine, address, indices, launch, lowers, positions
 
 
 def over(kernel: str, slot: Slot, machine: Machine, /, whole_samples: bool = False, **arguments: Any) -> Launch:
@@ -21,7 +22,7 @@ def over(kernel: str, slot: Slot, machine: Machine, /, whole_samples: bool = Fal
     if whole_samples:
         chunk = max(1, chunk // slot.pixels) * slot.pixels
     sizes = {"channels": slot.channels, "pixels": slot.pixels, "positions": count, "plane": machine.plane(count)}
-    return launch(kernel, machine.blocks(slot.channels) * count_items(count, chunk), chunk=chunk, **sizes, **arguments)
+    return launch(kernel, machine.blocks(slot.channels) * ceil_div(count, chunk), chunk=chunk, **sizes, **arguments)
 
 
 @lowers(steps.Splice)

@@ -1,8 +1,9 @@
 """The batched matrix product, for native/kernels/products.h."""
 
+from ...core.integers import ceil_div
 from ...graph import steps
 from ..interface import Task
-from .machine import Launches, Machine, address, count_items, indices, launch, lowers
+from .machine import Launches, Machine, address, indices, launch, lowers
 
 PANEL = 240  # as in products.h
 
@@ -15,6 +16,6 @@ def _matmul(step: steps.MatMul, task: Task, machine: Machine) -> Launches:
     ]
     rows = step.y.channels // step.heads
     vectors = 1 if rows <= machine.lanes else 2
-    panels = count_items(rows, vectors * machine.lanes) * count_items(step.y.pixels, PANEL)
+    panels = ceil_div(rows, vectors * machine.lanes) * ceil_div(step.y.pixels, PANEL)
     arguments = {"operands": indices(operands), "heads": step.heads, "depth": step.depth, "alpha": float(step.alpha)}
     yield launch(f"MatMul {vectors}", step.y.dims[0] * step.heads * panels, **arguments)

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.checks import Dims
+from ...core.integers import ceil_div
 from ...core.lazy import cached_property
 from ...interchange.arrays import Array
-from .machine import count_items, indices, kept_while_used
+from .machine import indices, kept_while_used
 from .taps import SparseSum, pixel_strides
 
 PANEL_ROWS = 12  # a matrix product is quickest in multiples of these
@@ -79,12 +80,12 @@ def _axis(sizes: Dims, strides: Dims, dilation: int, taps: Array, m: int, r: int
     for phase in set(phases.tolist()) if r > 1 else ():
         leads[phase] = offsets[phases == phase].min() - offsets.min()
     steps = (offsets - leads[phases] - offsets.min()) // (down * gap)
-    pieces = np.minimum(steps // m, max(0, count_items(steps.max() + 1 - r, m))) if r >= m else steps // r
+    pieces = np.minimum(steps // m, max(0, ceil_div(steps.max() + 1 - r, m))) if r >= m else steps // r
     within, shifts = steps - pieces * min(m, r), pieces * gap * (r >= m)
     x_layers, x_layer = np.unique(offsets - leads[phases] - (within * gap + shifts * m) * down, return_inverse=True)
     rows = list(zip(phases.tolist(), x_layer.tolist(), shifts.tolist(), strict=True))
     numbers = {term: number for number, term in enumerate(sorted(set(rows)))}
-    whole, rest = divmod(count_items(sizes[1], up) + int(leads.max()), m * gap)
+    whole, rest = divmod(ceil_div(sizes[1], up) + int(leads.max()), m * gap)
     return Axis(
         Side(sizes[0], down, m + r - 1, tuple(x_layers.tolist())),
         Side(sizes[1], up, m, tuple((np.arange(up) - leads * up).tolist())),
@@ -199,7 +200,7 @@ def tiles_of(tiling: Tiling, runs: Runs, block: int) -> Array:
     """(runs, layers, span) of the C++ struct Tile."""
     rank, box = len(runs.box), np.reshape(runs.box, (-1, 1, 1, 1))
     within = np.indices(tuple(map(operator.add, runs.box, (*tiling.reach[: rank - 1], 0)))).reshape(rank, 1, 1, -1)
-    *places, rest = np.indices(tuple(map(count_items, tiling.grid, runs.box))).reshape(rank, -1, 1, 1) * box + within
+    *places, rest = np.indices(tuple(map(ceil_div, tiling.grid, runs.box))).reshape(rank, -1, 1, 1) * box + within
     places += np.unravel_index(rest, (rest.max() + 1, *tiling.counts[rank:]))[: 5 - rank]
 
     tiles = np.zeros((runs.number, max(tiling.layers), runs.span, 2, 2), np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from ...graph import steps
 from ...graph.operands import Dense
 from ..interface import Task
-from .machine import Launches, Machine, address, indices, launch, lowers
+from .machine import Launches, Machine, address, bits, indices, launch, lowers
 
 SPAN = 8192  # elements of a parameter that one item updates
 
@@ -22,7 +22,7 @@ def _update(step: steps.Update, task: Task, machine: Machine) -> Launches:
             yield *starts, min(SPAN, arrays[0].size - start)
 
     rows = [
-        (*span, address(task, each.updates), each.decays, int(np.float64(each.rate_factor).view(np.int64)))
+        (*span, address(task, each.updates), each.decays, bits(each.rate_factor))
         for each in step.parameters
         for span in spans_of(*(each.value, each.grad, *each.moments, None, None)[:4])
     ]

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.flags import DataType, Layout
+from ...core.integers import ceil_div
 from ...graph.operands import Applied, Dense, Input, Noise, Operand, Output, Slot, Space, map_operands
 from ...graph.steps import Combine, Load, Map, Reduce, Step, Store
 from ...interchange.arrays import Array
 from ..interface import Memory, Task
-from .machine import Launch, Launches, Machine, address, count_items, indices, launch
+from .machine import Launch, Launches, Machine, address, indices, launch
 from .weights import output_row
 
 RUN, BUFFER_PACKS = 128, 32 * 128  # as in walk.h. No step needs half of the buffers
@@ -142,8 +143,8 @@ class Walk:
         rows, self._length = (samples, pixels) if route.by_samples else (1, samples)
         self._item_blocks = machine.blocks(self._channels) if route.across_channels else 1
         chunk = machine.chunk(samples * pixels, least=max(1, 16 * RUN // self._item_blocks))
-        self._segment_length = count_items(self._length, count_items(self._length, chunk) * RUN) * RUN
-        self._segments = rows * count_items(self._length, self._segment_length)
+        self._segment_length = ceil_div(self._length, ceil_div(self._length, chunk) * RUN) * RUN
+        self._segments = rows * ceil_div(self._length, self._segment_length)
         self._item_segments = max(1, chunk // self._length)
 
     def can_take(self, task: Task) -> bool:
@@ -173,7 +174,7 @@ class Walk:
         phases = indices(list(zip(firsts, (*firsts[1:], len(self._stages)), channels, strict=True)))
         names = "length", "segment_length", "segments", "item_segments", "item_blocks"
         sizes = {name: getattr(self, f"_{name}") for name in names} | {"blocks": blocks, "phase_count": len(phases)}
-        items = count_items(self._segments, self._item_segments) * blocks // self._item_blocks
+        items = ceil_div(self._segments, self._item_segments) * blocks // self._item_blocks
         yield Launch("Walk", items, sizes | {"phases": phases}, self._constants, self._stages)
         yield from self._totals
 
@@ -202,7 +203,7 @@ class Walk:
     def _fold_positions(self, step: Reduce, terms: Sequence[Place], task: Task) -> None:
         kept, rows, doubles = step.kept, [], replace(self.machine, dtype=DataType.FLOAT64)
         tally_segments = 1 if kept.samples > 1 else self._item_segments
-        parts, blocks = count_items(self._segments, tally_segments) // kept.samples, self.machine.blocks(self._channels)
+        parts, blocks = ceil_div(self._segments, tally_segments) // kept.samples, self.machine.blocks(self._channels)
         for index, destinations in enumerate(step.totals):
             is_variance = index == len(terms)
             if not is_variance and (destinations or step.combine is Combine.MOMENTS):
@@ -210,10 +211,10 @@ class Walk:
                 arguments = {"tallies": tallies, "tally_segments": tally_segments, "blocks": blocks}
                 self._stage(f"FoldPositions {step.combine.name}", terms[index], **arguments)
             rows += [(*output_row(task, each), address(task, tallies), is_variance) for each in destinations]
-        count, chunk = kept.samples * self.machine.blocks(kept.channels), count_items(TALLIES_PER_ITEM, parts)
+        count, chunk = kept.samples * self.machine.blocks(kept.channels), ceil_div(TALLIES_PER_ITEM, parts)
         sizes = {"count": count, "parts": parts, "channels": self._channels, "keeps_channels": kept.channels > 1}
         table = {"destinations": indices(rows), "destination_count": len(rows), "combine": step.combine}
-        self._totals.append(launch("Totals", count_items(count, chunk), chunk=chunk, **sizes, **table))
+        self._totals.append(launch("Totals", ceil_div(count, chunk), chunk=chunk, **sizes, **table))
 
     def _source(self, value: Input, task: Task) -> Place:
         if isinstance(value, Applied):

@@ -7,23 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from ...core.flags import DataType
+from ...core.integers import ceil_div
 from ...graph import steps
 from ...graph.operands import Dense, Output
 from ...interchange.arrays import Array
 from ..interface import Memory, Task
-from .machine import (
-    CACHE_LINE,
-    Launch,
-    Launches,
-    Machine,
-    address,
-    bits,
-    count_items,
-    indices,
-    kept_while_used,
-    launch,
-    on_a_line,
-)
+from .machine import CACHE_LINE, Launch, Launches, Machine, address, bits, indices, kept_while_used, launch, on_a_line
 
 PIECE = 8192  # elements that one item moves
 ONE_PATCH = np.zeros(2, np.int32)
@@ -123,7 +112,7 @@ def sum_copies(packed: Array | Memory, others: Array | Memory, count: int, machi
     if count:
         yield launch(
             "SumCopies",
-            count_items(size, chunk),
+            ceil_div(size, chunk),
             packed=packed,
             others=others,
             other_count=count,

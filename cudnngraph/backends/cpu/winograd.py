@@ -7,11 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from ...core.geometry import Geometry
+from ...core.integers import ceil_div
 from ...graph.steps import ConvData, ConvFilter, ConvGroup, ConvPass
 from ..interface import Algorithm, Task
 from . import direct, winograd_launches
 from .blocking import Blocking
-from .machine import Launches, Machine, count_items
+from .machine import Launches, Machine
 from .taps import sparse_sum
 from .tiling import SCHEMES, Scheme, is_pointwise
 
@@ -61,7 +62,7 @@ def _suits(blocking: Blocking, masked: bool) -> bool:
     """A scheme works along the axes that have taps to save, and a plain one along those that have pixels."""
     problem, (_, taps, square) = blocking.problem, blocking.scheme
     window = problem.group.branches[0].window.lifted(3)
-    rows, columns = (count_items(*each) for each in zip(window.kernel[1:], window.stride[1:], strict=True))
+    rows, columns = (ceil_div(*each) for each in zip(window.kernel[1:], window.stride[1:], strict=True))
     if taps == 1:
         fits = square == (problem.lattice[2] > 1 and not is_pointwise(problem))
     else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.integers import ceil_div
 from ...graph.activations import IDENTITY
 from ...graph.operands import Slot
 from ...graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
@@ -14,7 +15,7 @@ from ...interchange.arrays import Array
 from ..interface import Task
 from . import direct, weights
 from .blocking import TILE_BYTES, Blocking
-from .machine import Launch, Launches, Machine, address, bits, count_items, indices, launch
+from .machine import Launch, Launches, Machine, address, bits, indices, launch
 from .tiling import SCHEMES, tiles_of
 
 
@@ -59,9 +60,7 @@ def _on_tiles(step: ConvPass, task: Task, blocking: Blocking, *launches: Launch)
         found, chunk = task.workspace.address + blocking.list_start, machine.chunk(blocking.tiles, least=64)
         listed = found + TILE_BYTES
         lists = {"listed": listed, "found": found, "count": count, "chunk": chunk}
-        yield launch(
-            "FlagTiles", count_items(count, chunk), scheme=scheme, grid=grids[1], mask=mask, tiles=tiles, **lists
-        )
+        yield launch("FlagTiles", ceil_div(count, chunk), scheme=scheme, grid=grids[1], mask=mask, tiles=tiles, **lists)
         yield launch("ListTiles", 1, **lists)
     taps = len(problem.taps)
     steps = (problem.channels[1] * taps, taps) if problem.upward else (taps, problem.channels[0] * taps)
@@ -84,7 +83,7 @@ def _gather(step: ConvForward | ConvData, task: Task, index: int, blocking: Bloc
     by_layer = np.concatenate([each.reshape(-1, 3) for each in np.split(stretches, first_terms[1:-1], axis=1)])
     arguments |= {"stretches": indices(by_layer), "first_terms": indices(first_terms)}
     arguments |= {"weight": step.weights[index], "transformed": task.workspace if blocking.stores_weights else None}
-    pieces = blocking.stores_weights * count_items(channels, lanes) * count_items(blocking.widths[1], blocking.strip)
+    pieces = blocking.stores_weights * ceil_div(channels, lanes) * ceil_div(blocking.widths[1], blocking.strip)
     yield from direct.clear_inactive(step, blocking.machine)
     yield from _on_tiles(
         step,

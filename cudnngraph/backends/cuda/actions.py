@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from ...core.flags import DataType
+from ...core.integers import ceil_div
 from .arguments import Address, Struct
 
 if TYPE_CHECKING:
@@ -88,14 +89,6 @@ class Parallel:
 
 
 Action: TypeAlias = Launch | Zero | Convolve | Repack | Sparse | Parallel
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
 
 
 def blocks(threads: int, most: int = MOST_BLOCKS) -> int:

@@ -6,11 +6,12 @@ from typing import NoReturn
 
 from ...core.errors import UnsupportedError
 from ...core.flags import DataType
+from ...core.integers import round_up
 from ...graph.operands import Slot
 from ...graph.steps import ConvPass, Step
 from ...interchange.arrays import Array
 from ..interface import Algorithm, Backend, Memory, Segment, Task
-from .actions import VECTOR_BYTES, round_up
+from .actions import VECTOR_BYTES
 from .convolution.catalogue import Catalogue
 from .lowering import scratch_bytes
 from .nvidia import loading

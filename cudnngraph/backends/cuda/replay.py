@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from ...core.errors import DeviceError, OutOfMemoryError
-from .actions import Seat, Sparse, ceil_div
+from ...core.integers import ceil_div
+from .actions import Seat, Sparse
 from .nvidia.driver import Event, Graph, Stream, pinned_bytes
 
 Call = Callable[[], None]

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from ...core.flags import DataType
-from .actions import THREADS, ceil_div
+from ...core.integers import ceil_div
+from .actions import THREADS
 from .arguments import NULL, Address, Struct, divisor
 from .frame import Frame
 

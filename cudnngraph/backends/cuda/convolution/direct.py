@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..actions import Launch, blocks, by_launch, ceil_div, jobs
+from ....core.integers import ceil_div
+from ..actions import Launch, blocks, by_launch, jobs
 from ..arguments import Struct, divisor, window
 from ..frame import Frame
 from ..nvidia.problem import Pass

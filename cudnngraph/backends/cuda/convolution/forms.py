@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from ....core.checks import Dims
 from ....core.flags import ActivationMode, DataType
 from ....core.geometry import Geometry, Window
+from ....core.integers import round_up
 from ....graph.activations import IDENTITY
 from ....graph.operands import Slot
 from ....graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
-from ..actions import round_up
 from .describing import pointwise
 from .problem import Convolution
 

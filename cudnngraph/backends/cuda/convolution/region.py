@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from ....core.flags import DataType
 from ....core.geometry import Window
+from ....core.integers import ceil_div, round_up
 from ....graph.operands import Output, Slot
 from ....graph.steps import ConvData, ConvFilter, ConvForward, ConvPass
-from ..actions import THREADS, Action, Sparse, Zero, blocks, ceil_div, round_up, vector_width
+from ..actions import THREADS, Action, Sparse, Zero, blocks, vector_width
 from ..arguments import NULL, Address, divisor, window
 from ..frame import Frame
 from ..nvidia.problem import Pass

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Self
 
 from ....core.errors import ArgumentError, ShapeError
+from ....core.integers import packed_strides
 from .cudnn_abi import ConvolutionMode, DataType
 
 
@@ -33,7 +34,7 @@ class Layout:
 
     @classmethod
     def channels_first(cls, dtype: DataType, dims: tuple[int, ...]) -> Self:
-        return cls(dtype, dims, tuple(math.prod(dims[axis + 1 :]) for axis in range(len(dims))))
+        return cls(dtype, dims, packed_strides(dims))
 
     @classmethod
     def channels_last(cls, dtype: DataType, dims: tuple[int, ...], pitch: int | None = None) -> Self:

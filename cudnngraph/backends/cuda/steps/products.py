@@ -1,8 +1,9 @@
 """The batched matrix product."""
 
+from ....core.integers import ceil_div
 from ....graph import steps
 from ....graph.operands import Slot
-from ..actions import MOST_BLOCKS, ceil_div
+from ..actions import MOST_BLOCKS
 from ..arguments import Struct, divisor
 from ..frame import Frame
 from .table import lower
