@@ -209,6 +209,15 @@ FILES = {
         "y = ConvTranspose<group=2, strides=[3,2], dilations=[1,2], pads=[3,0,0,1], output_padding=[2,0]>(x, e, b)",
         None,
     ),
+    "two branches with one name": (
+        "a = Equal(i4, i4) "
+        + " ".join(
+            f"{y} = If(a) <then_branch = p () => (float[] c) {{ e = Constant<value=float{{{n}}}>() c = Mul({x}, e) }}, "
+            f"else_branch = q () => (float[] c) {{ c = Neg({x}) }}>"
+            for x, n, y in (("x", 2, "z"), ("z", 3, "y"))
+        ),
+        None,
+    ),
     "a branch on sizes": (
         "a = Equal(i4, i4) y = If(a) <then_branch = p () => (float[] c) { c = Relu(x) }, "
         "else_branch = q () => (float[] e) { e = Neg(x) }>",
@@ -259,13 +268,28 @@ def test_a_label_may_pick_a_row_of_a_stored_matrix(runtime, path):
     assert_agree(predict(cg.load_onnx(path, "reference"), xs), runtime(path)(xs))
 
 
-def test_samples_may_meet_only_at_the_batch_that_the_file_fixes(runtime, path):
-    body = "{ a = ReduceMean<axes=[0]>(x) y = Sub(x, a) }"
-    write(path, f"{IMAGE} {body}")
-    with pytest.raises(cg.UnsupportedError, match='ReduceMean "a": the batch, whose samples it mixes'):
+@pytest.mark.parametrize(
+    ("body", "culprit"),
+    [
+        ("a = ReduceMean<axes=[0]>(x) y = Sub(x, a)", 'ReduceMean "a"'),
+        ("a = Cast<to=1>(n) y = Div(x, a)", 'Div "y"'),
+        ("a = Cast<to=1>(n) y = Min(x, a)", 'Min "y"'),
+        ("a = Transpose<perm=[1,0,2,3]>(x) y = Reshape(a, s)", 'Reshape "y"'),
+        ("a = GlobalMaxPool(x) c = Transpose<perm=[2,1,0,3]>(a) y = Sub(a, c)", 'output "y"'),
+        (
+            "a = Transpose<perm=[1,0,2,3]>(x) c = ConstantOfShape<value=float[1]{1}>(n) e = ConstantOfShape(n) "
+            "z = GroupNormalization<num_groups=1>(a, c, e) y = Transpose<perm=[1,0,2,3]>(z)",
+            'GroupNormalization "z"',
+        ),
+    ],
+)
+def test_samples_may_meet_only_at_the_batch_that_the_file_fixes(body, culprit, runtime, path):
+    body, opset = f"{{ {SIZES} {body} }}", 21 if "Group" in body else 17
+    write(path, f"{IMAGE} {body}", opset, **STORED)
+    with pytest.raises(cg.UnsupportedError, match=f"{culprit}: the batch, whose samples it mixes"):
         cg.load_onnx(path, "reference")
-    write(path, f"(float[2,4,6,8] x) => (float[] y) {body}")
-    net, x = cg.load_onnx(path, "cpu"), noise(2, 4, 6, 8)
+    write(path, f"(float[3,4,6,8] x) => (float[] y) {body}", opset, **STORED)
+    net, x = cg.load_onnx(path, "cpu"), noise(3, 4, 6, 8)
     assert_agree(predict(net, [x]), runtime(path)([x]))
     with pytest.raises(cg.ShapeError, match="whose samples it mixes"):
         net.predict(x[:1])
@@ -284,3 +308,31 @@ def test_a_file_with_fixed_sizes_has_its_reshapes_follow_others(runtime, path):
         **STORED,
     )
     assert_agree(predict(cg.load_onnx(path, "reference"), [x]), wanted)
+
+
+@pytest.mark.parametrize("divisor", ["d = Constant<value=float{41}>()", "d = Cast<to=1>(w)"])
+@pytest.mark.parametrize("rounding", ["y = Floor(q)", "c = Cast<to=7>(q) y = Cast<to=1>(c)"])
+def test_a_quotient_that_is_rounded_is_exact(divisor, rounding, onnx, path):
+    write(
+        path, f"{IMAGE} {{ {SIZES} {divisor} q = Div(x, d) {rounding} }}", **{n: STORED[n] for n in ("i0", "i2", "i3")}
+    )
+    x = np.arange(4 * 41, dtype=np.float32).reshape(1, 4, 1, 41)
+    assert np.array_equal(predict(cg.load_onnx(path, "cpu"), [x])[0], x // 41)
+
+
+def test_opset_10_shrinks_only_where_runtimes_agree(runtime, path):
+    write(path, f"{IMAGE} {{ y = Resize(x, scales) }}", 10, scales=np.float32([1, 1, 0.5, 1.5]))
+    x = noise(2, 4, 7, 5)
+    assert_agree(predict(cg.load_onnx(path, "reference"), [x]), runtime(path)([x]))
+    write(path, f"{IMAGE} {{ y = Resize(x, scales) }}", 10, scales=np.float32([1, 1, 0.6, 1.5]))
+    with pytest.raises(cg.UnsupportedError, match="runtimes disagree on which pixels stay"):
+        cg.load_onnx(path, "reference")
+
+
+def test_a_layers_square_weight_in_arithmetic_is_refused_as_any_other(onnx, path):
+    body = (
+        'a = GlobalMaxPool(x) f = Flatten(a) c = MatMul(f, "fc.weight") u = Unsqueeze(c, i2) y = MatMul("fc.weight", u)'
+    )
+    write(path, f"{IMAGE} {{ {body} }}", **{"fc.weight": (4, 4)}, i2=STORED["i2"])
+    with pytest.raises(cg.UnsupportedError, match="belongs to a layer"):
+        cg.load_onnx(path, "reference")

@@ -146,6 +146,7 @@ def _by_size(call: Call, index: int) -> Value | None:
     if number.array.size > 1 or len(number.dims) > len(value.dims) or (call.kind, index) == ("Div", 0):
         return None
     size: Size = call.follow(index).item()
+    call.mixes(size)
     pair: tuple[Size, Size]  # the factor and the shift
     match call.kind:
         case "Add" | "Sub":
@@ -165,13 +166,18 @@ def _arithmetic(call: Call) -> Value:
     kind = ALIASES.get(call.kind, call.kind)
     if kind == "Div" and call.is_whole():
         raise UnsupportedError("division of integers is supported only on sizes and constants.")
-    if call.kind in ("Add", "Sub", "Mul", "Div") and (y := _by_size(call, 1) or _by_size(call, 0)):
+    really_divides = kind == "Div" and call.outputs[0] in call.source.rounded  # as 41 * (1 / 41) is below 1
+    if (
+        call.kind in ("Add", "Sub", "Mul", "Div")
+        and not really_divides
+        and (y := _by_size(call, 1) or _by_size(call, 0))
+    ):
         return y
     items = lifting.operands(call)[:: -1 if call.kind.startswith("Less") else 1]
     call.pass_over("broadcast")  # of opset 6, as is `axis`
     if (axis := call.attribute("axis")) is not None:
         items[1] = from_axis(call, items[1], axis, len(items[0].dims))
-    if kind == "Add" and len(items) > 2 and all(isinstance(each, Value) for each in items):
+    if really_divides or (kind == "Add" and len(items) > 2 and all(isinstance(each, Value) for each in items)):
         y = combined(call, items, functools.partial(general, call, kind))
     else:
         y = lifting.lifted(call, functools.reduce(functools.partial(binary, call, kind), items))

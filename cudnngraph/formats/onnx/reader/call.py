@@ -43,6 +43,14 @@ class Context:
         if assumption.theirs != assumption.ours:
             self.assumptions.setdefault(assumption.theirs - assumption.ours, assumption)
 
+    def reads_batch(self, *sizes: Size) -> bool:
+        return (self.starts[0], 0) in dims_in(*sizes)
+
+    def mixes(self, subject: str, *sizes: Size) -> None:
+        """If the batch is in these sizes, samples meet, and a batch can no longer be cut up or filled out."""
+        if self.reads_batch(*sizes):
+            self.assume(Assumption(f"{subject}: {views.MIXED_BATCH}", self.starts[0].dims[0], self.starts[0].sizes[0]))
+
     def note(self, draft: Draft) -> Draft:
         self.by_size.setdefault((draft.sizes[0], *draft.sizes[2:]), draft)
         return draft
@@ -143,14 +151,9 @@ class Call:
         """The layer is right only at the sizes where the file's number is ours."""
         self.context.assume(Assumption(f"{self.title}: {what}", theirs, ours))
 
-    def reads_batch(self, *sizes: Size) -> bool:
-        return (self.context.starts[0], 0) in dims_in(*sizes)
-
     def mixes(self, *sizes: Size) -> None:
-        """It works across axes of these sizes. If samples meet there, a batch can no longer be cut up or filled out."""
-        if self.reads_batch(*sizes):
-            first = self.context.starts[0]
-            self.assume("the batch, whose samples it mixes,", first.dims[0], first.sizes[0])
+        """It works across axes of these sizes, or computes with them."""
+        self.context.mixes(self.title, *sizes)
 
     def is_traced(self, size: Size) -> bool:
         """Whether the file fixes this size, so that an exporter may have written it as a plain number."""

@@ -90,7 +90,7 @@ def frame_of(
     if len(groups) > MOST_AXES:
         raise UnsupportedError(f"it treats more than {MOST_AXES} axes differently, which is not supported.")
     spare: list[list[int]] = [[]] * (2 - len(groups))
-    return _frame(call, sizes, groups + spare if call.reads_batch(*sizes) else spare + groups)
+    return _frame(call, sizes, groups + spare if call.context.reads_batch(*sizes) else spare + groups)
 
 
 def outermost_channels(call: Call, value: Value, axis: int) -> Frame | None:

@@ -66,10 +66,10 @@ class Assembly:
         node = Node(self._names[draft], op, tuple(self._names[each] for each in draft.inputs), layer, shares)
         for role, spec in op.parameters((*draft.inputs, draft)[0].slot).items():
             constant, parameter = draft.parameters[role], node.parameter_name(role)
-            if self.arrays.get(parameter, constant.array).shape != constant.dims:
+            _, first = self.made.setdefault(parameter, (constant, draft))
+            if bool(first.inputs) != bool(draft.inputs):
                 raise UnsupportedError(f'"{parameter}" belongs to a layer, and cannot also be used in arithmetic.')
             self.arrays[parameter] = constant.array
-            self.made.setdefault(parameter, (constant, draft))
             if spec.is_statistic:
                 if constant.fixed and role:
                     self.frozen.add(parameter)

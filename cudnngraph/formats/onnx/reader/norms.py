@@ -116,6 +116,7 @@ def _group_norm(call: Call) -> Value:
         raise UnsupportedError("before opset 21 it has a scale for each group, which is not supported.")
     call.pass_over("stash_type")  # statistics are always kept in float32 or better
     x, affine = lifting.value(call).draft, _affine(call)
+    call.mixes(*x.sizes[1:])
     return _with_affine(call, _norm(call, ops.GroupNorm, x, affine, groups=call.attribute("num_groups")), affine, 1)
 
 

@@ -139,7 +139,7 @@ def _contracted(call: Call, a: Value, a_letters: str, b: Value, b_letters: str, 
     if any(a.dims[a_letters.index(each)] != b.dims[b_letters.index(each)] for each in inner):
         raise ShapeError(f'"{a.name}" {a.dims} and "{b.name}" {b.dims} differ on an axis that it sums over.')
     # Samples stay on an axis of their own.
-    batch = [x for x in rows + columns if call.reads_batch({**b_sizes, **a_sizes}[x])][:1]
+    batch = [x for x in rows + columns if call.context.reads_batch({**b_sizes, **a_sizes}[x])][:1]
     stack, rows, columns = batch + stack, [x for x in rows if x not in batch], [x for x in columns if x not in batch]
 
     def matrices(value: Value, letters: str, first: list[str], second: list[str]) -> Value:

@@ -87,7 +87,7 @@ def _untraced(call: Call, value: Value, wanted: list[Size | None]) -> list[Size 
                     return result
                 left //= now(taken[-1])
             # A batch of 1 could be part of any axis.
-            is_clear = len(taken) == 1 or not any(call.reads_batch(each) and now(each) == 1 for each in taken)
+            is_clear = len(taken) == 1 or not any(call.context.reads_batch(each) and now(each) == 1 for each in taken)
             if left == 1 and isinstance(size, int) and is_clear and call.is_traced(product(taken)):
                 result[axis] = product(taken)
     return result

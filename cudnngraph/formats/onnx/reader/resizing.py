@@ -6,6 +6,7 @@ from ....core.errors import FormatError, UnsupportedError
 from ....graph import ops
 from ....graph.interpolation import Coordinates, ResizeMode, Rounding
 from ....graph.ops.resizing import UpsampleMode
+from ....graph.polynomials import is_whole
 from ....graph.sizes import Formula, Size, bounds, compute
 from .. import PRODUCER
 from . import lifting
@@ -36,12 +37,19 @@ def _resize(call: Call) -> Value:
         given = {axis: size for axis, size in wanted.items() if size != value.sizes[axis]}
     else:
         raise FormatError("it has neither scales nor sizes.")
+    if is_old and call.source.producer != "pytorch" and any(map(_shrinks_unevenly, given.values())):
+        raise UnsupportedError("before opset 11, runtimes disagree on which pixels stay. Export with a later opset.")
     if not given:
         return value
     call.mixes(*(value.sizes[axis] for axis in given))
     frame = frame_of(call, value, alone=given)
     placed = {frame.axes(axis)[0]: each for axis, each in given.items()}
     return frame.leave(_layer(call, frame.draft(value), placed, bool(scales), sampling))
+
+
+def _shrinks_unevenly(scale: Size) -> bool:
+    """PyTorch then takes the pixel before each place, and ONNX Runtime the one after."""
+    return bounds(scale)[0] < 1 and not is_whole(compute("divide", 1, scale))
 
 
 def _untraced(call: Call, value: Value, axis: int, size: Size) -> Size:
@@ -84,8 +92,8 @@ def _layer(call: Call, x: Draft, given: dict[int, Size], are_scales: bool, sampl
     is_plain = min(given) > 1 and not sampling.get("antialias") and not sampling.get("exclude_outside")
     space = range(2, len(x.dims))
     ratios = {axis: each if are_scales else compute("divide", each, x.sizes[axis]) for axis, each in given.items()}
-    is_whole = all(isinstance(each, int) and each > 0 for each in ratios.values())
-    if is_plain and is_whole and (as_upsample := _upsample_mode(mode, coordinates, rounding)):
+    are_whole = all(isinstance(each, int) and each > 0 for each in ratios.values())
+    if is_plain and are_whole and (as_upsample := _upsample_mode(mode, coordinates, rounding)):
         return call.layer(ops.Upsample(factor=tuple(now(ratios.get(axis, 1)) for axis in space), mode=as_upsample), x)
 
     if is_plain and not are_scales and (like := call.like(x, [given.get(axis, x.sizes[axis]) for axis in space])):

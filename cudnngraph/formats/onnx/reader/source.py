@@ -66,6 +66,11 @@ def _reads_shape(node: onnx.NodeProto, name: str) -> bool:
     return node.op_type == "Shape" or (node.op_type == "CastLike" and name != node.input[0])
 
 
+def _rounds(node: onnx.NodeProto) -> bool:
+    to_integers = node.op_type == "Cast" and any(each.name == "to" and each.i not in REALS for each in node.attribute)
+    return to_integers or node.op_type in ("Floor", "Ceil")
+
+
 class Source:
     def __init__(self, model: onnx.ModelProto, folder: Path, module_tensors: Collection[str] | None = None) -> None:
         """`module_tensors` are the parameters and statistics of a module that was exported as it trains."""
@@ -104,6 +109,7 @@ class Source:
         self.readers = Counter(
             [name for node in self.nodes for name in _names_read(node) if not _reads_shape(node, name)] + self.outputs
         )
+        self.rounded = {name for node in self.nodes if _rounds(node) for name in node.input}  # to whole numbers
         self._makers = {name: node for node in self.nodes for name in node.output}
         self.is_exact = module_tensors is not None or self.producer == PRODUCER  # on what is learned, and shared
         # A file of these ops may have been read by the first release, so its parameters keep their names and shapes.
@@ -170,8 +176,10 @@ class Source:
         return self.producer == "pytorch" and "::" not in name
 
     def constant(self, name: str, tensor: TensorProto) -> Constant:
+        if self.stored.get(name) is not tensor:  # a node's or a branch's, whose name another branch may use too
+            return Constant(name, self._array(name, tensor))
         if name not in self._constants:
-            stored = self.signature.origins(tensor) if name in self.stored and tensor.data_type in REALS else ()
+            stored = self.signature.origins(tensor) if tensor.data_type in REALS else ()
             array = self._array(name, tensor)
             origin = Origin(name, array.shape, tuple(range(array.ndim))) if stored else None
             self._constants[name] = Constant(name, array, stored=stored, origin=origin, computed=len(stored) > 1)

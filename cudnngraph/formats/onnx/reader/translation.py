@@ -187,6 +187,7 @@ class Translation:
                     f"3 more axes{'' if self._layout is Layout.NCHW else f', in {self._layout} as the inputs are'}."
                 )
             self.context.assume(Assumption(f'output "{name}": its batch', value.sizes[0], batch))
+            self.context.mixes(f'output "{name}"', *value.sizes[1:])
             return value.draft
 
 

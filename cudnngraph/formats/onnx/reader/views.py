@@ -14,6 +14,8 @@ from .formulas import MismatchError, now, product
 from .values import Draft, Value, apply, lent
 
 MOST_AXES = MAX_SPATIAL_AXES + 2  # of a layer that computes
+MIXED_BATCH = "the batch, whose samples it mixes,"
+
 Groups = tuple[Dims, ...]
 Assume = Callable[[str, Size, Size], None]
 
@@ -117,9 +119,9 @@ def reshaped(name: str, value: Value, wanted: Sequence[Size | None], assume: Ass
     sizes = tuple(total // taken if size is None else size for size in wanted)
     assume("its number of elements", product(sizes), total)
     before, after = (next((size for size in each if size != 1), 1) for each in (value.sizes, sizes))
-    for draft, axis in set(dims_in(before)) - set(dims_in(after)):
-        if axis == 0 and not draft.op:
-            assume("the batch, whose samples it mixes,", draft.dims[0], draft.sizes[0])
+    for draft, axis in set(dims_in(before)) ^ set(dims_in(after)):  # the batch leaves the front, or takes it
+        if axis == 0 and not draft.op and (after == draft.sizes[0] or (draft, 0) in dims_in(before)):
+            assume(MIXED_BATCH, draft.dims[0], draft.sizes[0])
     plain = _plain(name, view.copied(None), sizes)
     return plain.over(name, plain.x)
 
