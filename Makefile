@@ -1,6 +1,7 @@
 # Each target makes the virtual environment that it needs. Pass options on with ARGS, as in
 # make test ARGS="-k dropout".
 PYTHON ?= python3
+DIST := dist
 
 # The CUDA extra that suits the NVIDIA driver, if there is one. Drivers run CUDA 13 from version 580 on.
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
@@ -17,6 +18,7 @@ endif
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
 .venv-lint/ready: INSTALL = --editable ".[lint,bioimageio]" --config-settings=wheel.cmake=false
 .venv-docs/ready: INSTALL = --editable ".[docs]" --config-settings=wheel.cmake=false
+.venv-wheel/ready: INSTALL = build auditwheel patchelf
 .venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]" openvino
 .venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer,torch,examples]"
 # PyTorch's default build brings CUDA 13's cuDNN, which would overwrite CUDA 12's.
@@ -25,13 +27,14 @@ endif
 DEMO := .venv-demo$(CUDA:%=-%)
 CXX_SOURCES := $(shell find cudnngraph -name '*.cpp' -o -name '*.h')
 
-.PHONY: help demo test lint docs benchmark gpu-check
+.PHONY: help demo test lint docs wheel benchmark gpu-check
 
 help:
 	@echo "make demo       train a denoiser for a minute, on cuDNN if there is an NVIDIA driver"
 	@echo "make test       run the tests; they need no GPU"
 	@echo "make lint       check style, types and imports"
 	@echo "make docs       build the manual into build/manual, and check its links"
+	@echo "make wheel      build an sdist and a portable Linux wheel into dist"
 	@echo "make benchmark  measure the cpu back end beside PyTorch"
 	@echo "make gpu-check  run all that needs a GPU; ARGS=\"--only correctness\" takes one part"
 
@@ -52,6 +55,13 @@ lint: .venv-lint/ready
 
 docs: .venv-docs/ready
 	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build $(ARGS)
+
+# The wheel is built from the sdist. It carries its own C++ library, so that only glibc limits where it runs.
+wheel: .venv-wheel/ready
+	rm -rf build/wheel
+	LDFLAGS="$$LDFLAGS -static-libstdc++ -Wl,--exclude-libs,ALL" .venv-wheel/bin/python -m build --outdir build/wheel $(ARGS)
+	PATH="$(CURDIR)/.venv-wheel/bin:$$PATH" auditwheel repair --wheel-dir "$(DIST)" build/wheel/*.whl
+	cp build/wheel/*.tar.gz "$(DIST)"
 
 benchmark: .venv-benchmark/ready
 	PATH="$(CURDIR)/.venv-benchmark/bin:$$PATH" python -m benchmarks $(ARGS)
