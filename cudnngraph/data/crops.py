@@ -23,6 +23,7 @@ class Pages(NamedTuple):
 
     sizes: Array  # (images, rank)
     planes: Callable[[int, Window], Array]  # of a part of an image: float32, (planes, *space), with NaN for gaps
+    copies: int = 1  # the images come that many times over, and a crop may be cut from any copy of its own
 
 
 class NoiseLaw(NamedTuple):

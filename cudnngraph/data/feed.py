@@ -44,7 +44,8 @@ class Feed:
         self._handle, self._pages, self._sampler, self._describe = handle, pages, sampler, describe
         self._planes = len(pages.planes(sampler.images[0], (slice(0, 1),) * pages.sizes.shape[1]))
         counts = np.zeros(len(pages.sizes), np.int64)
-        counts[sampler.images] = self._planes * pages.sizes[sampler.images].prod(axis=1)
+        self._used = np.arange(len(counts)).reshape(pages.copies, -1)[:, np.sort(sampler.images)].ravel()
+        counts[self._used] = self._planes * pages.sizes[self._used].prod(axis=1)
         self._starts = np.cumsum(counts) - counts
         self._programs: dict[object, _Program] = {}
         self._parcels: list[Memory] = []  # one is filled while the other is read
@@ -73,10 +74,8 @@ class Feed:
     def _described(self, steps: int, tickets: Tickets) -> list[Batch]:
         crops, count = self._describe(tickets), len(tickets) // steps
         if self._held:
-            pixels, rows = (
-                None,
-                crops.rows(self._starts[tickets.images], self._pages.sizes[tickets.images], crops.origins),
-            )
+            pages = crops.tickets.images
+            pixels, rows = None, crops.rows(self._starts[pages], self._pages.sizes[pages], crops.origins)
         else:
             pixels, rows = crops.packed(self._pages)
         shapes = {role: view.shape(count, crops.size) for role, view in crops.views.items()}
@@ -134,7 +133,7 @@ class Feed:
 
     def _hold(self, elements: int) -> Memory:
         held, filled, waiting = self._backend.allocate(4 * elements), 0, list[Array]()
-        for image in np.sort(self._sampler.images).tolist():
+        for image in self._used.tolist():
             waiting.append(self._pages.planes(image, tuple(map(slice, repeat(0), self._pages.sizes[image].tolist()))))
             end = int(self._starts[image]) + waiting[-1].size
             if end - filled >= UPLOAD_ELEMENTS or end == elements:

@@ -11,16 +11,17 @@ from ..builder import Builder
 from ..core.checks import Dims
 from ..core.wording import show_names
 from ..data.collection import Collection, Contents, Source
-from ..data.crops import Crops, View, Window
+from ..data.crops import Crops, Pages, View, Window
 from ..data.images import to_present
 from ..data.masks import MaskCoding
 from ..data.sampling import Sampler, Tickets
+from ..data.warps import Warps
 from ..graph.losses import CrossEntropy, Dice
 from ..graph.ops.levelling import sample_runs
 from ..interchange.arrays import Array
 from ..modules import Network
 from ..runtime.batch import Batch
-from . import scores, sources
+from . import scores, sources, voxels
 from .job import Job, Recipe
 from .mask_notices import warn_of_other_meanings
 from .options import Options
@@ -59,7 +60,7 @@ class Segment(Job):
     )
     volume_recipes = (
         Recipe(0, 0, (8, 16, 32, 64), (0, 1, 1, 1), rate=2e-3, batch=1, side=36),
-        Recipe(3, 10_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=1.5e-3, batch=2, side=36),
+        Recipe(3, 10_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=1.5e-3, batch=2, side=36, l2=1e-4),
     )
 
     def __init__(self, parts: Sequence[sources.Part], options: Options, show: bool) -> None:
@@ -105,7 +106,14 @@ class Segment(Job):
         contrast, brightness = (JITTER * (2 * tickets.uniform(each, 1) - 1) for each in ("contrast", "brightness"))
         offset = x.offset + contrast * np.subtract(x.offset, mean) + brightness * spread
         slope = (1 + contrast[..., None]) * x.slope
+        if self._warps:  # but not those whose levels were measured on their very pixels
+            usual = np.broadcast_to(x.gain == crops.x.gain, (len(tickets), self.channels.number))
+            crops = self._warps.moved(crops, np.asarray(usual.all(axis=1)))
         return replace(crops, x=replace(x, gain=(1 + contrast) * x.gain, offset=offset, slope=slope))
+
+    @property
+    def pages(self) -> Pages:
+        return self._warps.pages if self._warps else super().pages
 
     def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         """With a crop for each class that the images hold and the others miss."""
@@ -132,6 +140,15 @@ class Segment(Job):
         if not (self.anatomical and self.options.volumes and self._orientation):
             return super()._turns
         return [axis for axis, way in zip("XYZ", self._orientation, strict=True) if way in "LR"]
+
+    @cached_property
+    def _warps(self) -> Warps | None:
+        """Thin strokes and borders would not survive them."""
+        if self._sparse or not (self.anatomical and self.options.volumes):
+            return None
+        voxel = self._voxel or (1.0, 1.0, 1.0)
+        fine = [size < voxels.COARSE * min(voxel) for size in voxel]
+        return Warps(super().pages, self.channels.number + 1, voxel, fine)
 
     @property
     def _names(self) -> list[str]:
