@@ -4,7 +4,6 @@ import dataclasses
 import math
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from ..builder import Builder
 from ..core.checks import Dims
 from ..core.errors import FormatError
+from ..core.lazy import cached_property
 from ..core.wording import show_dims, show_names
 from ..data.ahead import map_ahead
 from ..data.collection import READERS, Contents, Pixels, Source

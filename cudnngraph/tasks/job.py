@@ -14,6 +14,7 @@ from ..builder import Builder, Value
 from ..core.checks import Dims
 from ..core.errors import FormatError
 from ..core.flags import DataType
+from ..core.lazy import cached_property
 from ..core.wording import show_names
 from ..data.collection import Collection
 from ..data.crops import Crops, Pages, View, Window
@@ -146,16 +147,16 @@ class Job(ABC):
     def validation_tickets(self, sampler: Sampler, size: Dims) -> Tickets:
         return sampler.spread(self.validation_samples)
 
-    @functools.cached_property
+    @cached_property
     def _orientation(self) -> str | None:
         return self.options.orientation or orientation_in(self.collection.sources)
 
-    @functools.cached_property
+    @cached_property
     def _turns(self) -> list[str]:
         """The axes that are flipped, and "swap" if Y and X change places, which takes pixels that are square."""
         return [*("ZYX" if self.options.volumes else "YX"), *["swap"] * voxels.is_square(self._voxel)]
 
-    @functools.cached_property
+    @cached_property
     def _sizes(self) -> Array:
         """(images, rank)."""
         return self.collection.sizes[self.collection.images[:, 0]]
@@ -164,7 +165,7 @@ class Job(ABC):
     def _pixels(self) -> View:
         return View(range(self.channels.number))
 
-    @functools.cached_property
+    @cached_property
     def _classes_of_images(self) -> list[Array]:
         """The split leaves each class an image to train on. An image with none is not used."""
         surveys = self.collection.surveys

@@ -27,7 +27,7 @@ from .trained import Classifier, Finder, Restorer, Segmenter
 
 CLASSES_FILE = "predictions.csv"
 CLASSES_HEADING = ("file", "page", "class", "probability")
-CLASSIFIED_AT_ONCE = 2**22  # values
+CLASSIFIED_VALUES = 2**22  # values
 FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:\.\d+)?\Z))|[\t\r]")  # how a cell that a spreadsheet would run starts
 
 
@@ -81,7 +81,7 @@ def write_classes(
 
     def classify(source: Source, image: Image, gain: float) -> None:
         count, *page = image.raster.dims
-        step = max(1, CLASSIFIED_AT_ONCE // math.prod(page))
+        step = max(1, CLASSIFIED_VALUES // math.prod(page))
         runs = (range(count)[start : start + step] for start in range(0, count, step))
         parts = [model.probabilities(image.pixels(pages).times(gain)) for pages in runs]
         for number, shares in enumerate(np.concatenate(parts)):

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..builder import Builder
 from ..core.checks import Dims
+from ..core.lazy import cached_property
 from ..core.wording import show_names
 from ..data.collection import Collection, Contents, Source
 from ..data.crops import Crops, Pages, View, Window

@@ -1,7 +1,6 @@
 """Denoising from noisy images alone."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from ..builder import Builder, Value
 from ..core.checks import Dims
 from ..core.errors import FormatError
+from ..core.lazy import cached_property
 from ..data import noise
 from ..data.collection import Collection
 from ..data.crops import Crops, NoiseLaw, View, Window
@@ -92,7 +92,7 @@ class DenoiseAlone(Restore):
     def _plane_sets(self) -> int:
         return 2 if self._noise else 1
 
-    @functools.cached_property
+    @cached_property
     def _turns(self) -> list[str]:
         """A network learns sooner if the noise always runs one way."""
         alike = not self._noise or len(self._noise.down) == len(self._noise.across)
