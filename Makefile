@@ -17,7 +17,7 @@ endif
 .venv-demo/ready: INSTALL = --editable ".[demo]"
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
 .venv-lint/ready: INSTALL = --editable ".[lint,bioimageio]" --config-settings=wheel.cmake=false
-.venv-docs/ready: INSTALL = --editable ".[docs]" --config-settings=wheel.cmake=false
+.venv-docs/ready: INSTALL = --editable ".[docs]" --config-settings=wheel.cmake=false --config-settings=wheel.py-api=py3
 .venv-wheel/ready: INSTALL = build auditwheel patchelf
 .venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]" openvino
 .venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer,torch,examples]"
