@@ -13,7 +13,7 @@ import numpy as np
 from ..core.errors import FormatError
 from ..interchange.arrays import Array
 from ..system.files import written_aside
-from . import ome
+from . import lengths, ome
 from .raster import ROLES, Raster, import_codec
 
 WHITE_IS_ZERO, GREY, RGB, PALETTE = range(4)  # photometric interpretations
@@ -22,7 +22,6 @@ GEO_TAGS = (PIXEL_SCALE, TIE_POINTS, MATRIX, 34735, 34736, 34737, 50844)  # and 
 IMAGEJ_AXES = "TZCYXS"
 IMAGEJ_BINARY = ("Info", "Labels", "Ranges", "LUTs", "Plot", "ROI", "Overlays", "Properties")
 IMAGEJ_OF_CHANNELS = re.compile(r"Labels|Ranges|LUTs|mode|min|max|cf|c\d|vunit")  # a mask has no use for these
-MICRONS = r"[uµμ]m|\\u00B5m|microns?"  # as ImageJ and its users spell them
 BIG_TIFF_BYTES = 2**32 - 2**26
 
 
@@ -42,7 +41,9 @@ def with_metadata(raster: Raster, tiff: Any, parts: list[Any]) -> Raster:
         channels["metadata"] = {key: value for key, value in tiff.imagej_metadata.items() if key not in metadata}
         if "unit" in metadata and "resolution" in details:
             scale = {axis: over / pixels for axis, (pixels, over) in zip("XY", resolution, strict=True)}
-            scale, unit = scale | {"Z": metadata.get("spacing", 1.0)}, str(metadata["unit"])
+            unit = str(metadata["unit"])
+            units = {axis: str(metadata.get(f"{axis.lower()}unit", unit)) for axis in "XYZ"}
+            scale = lengths.in_unit(unit, scale | {"Z": float(metadata.get("spacing", 1))}, units)
     elif kind == "ome":
         images = list(zip(tiff.series, ome.described(tiff.ome_metadata), strict=False))
         alike = len({(part.axes, part.shape) for part in parts}) == 1
@@ -53,7 +54,8 @@ def with_metadata(raster: Raster, tiff: Any, parts: list[Any]) -> Raster:
         ]
         metadata, channels["named"] = details["series"][0].metadata, True
         scale = {axis: float(metadata[f"PhysicalSize{axis}"]) for axis in "XYZ" if f"PhysicalSize{axis}" in metadata}
-        unit = metadata.get("PhysicalSizeXUnit", "um") if scale else ""
+        units = {axis: metadata.get(f"PhysicalSize{axis}Unit", "um") for axis in "XYZ"}
+        scale, unit = lengths.in_unit(units["X"], scale, units), units["X"] if scale else ""
     elif kind == "lsm":
         facts = tiff.lsm_metadata
         scale, unit = {axis: 1e6 * facts[f"VoxelSize{axis}"] for axis in "XYZ"}, "um"
@@ -130,7 +132,7 @@ def write(path: Path, raster: Raster, pages: Iterable[Array]) -> None:
 def as_ome(raster: Raster) -> Raster:
     """In OME's form, with the size of a pixel and nothing else of what its file said."""
     scale = {f"PhysicalSize{axis}": size for axis, size in raster.scale.items() if raster.unit}
-    unit = "µm" if re.fullmatch(MICRONS, raster.unit) else "m" if raster.unit == "meter" else raster.unit
+    unit = "µm" if (symbol := lengths.symbol(raster.unit)) == "um" else symbol
     return replace(raster, form="ome", details={"metadata": scale | {f"{key}Unit": unit for key in scale}})
 
 

@@ -82,7 +82,7 @@ class Trained:
     def check(self, path: Path, pixels: Pixels, voxel: Sequence[float] | None) -> None:
         """Refuse what the network cannot take, and warn of what it will do badly."""
         if voxel and self._voxel and len(self._voxel) == len(voxel) and unlike_voxels(voxel, self._voxel):
-            ours, theirs = (" x ".join(f"{size:.3g}" for size in each) for each in (self._voxel, voxel))
+            ours, theirs = (" x ".join(f"{size:.4g}" for size in each) for each in (self._voxel, voxel))
             warnings.warn(f"{path} has voxels of {theirs}, and the model learned {ours}. {POOR}", stacklevel=1)
         given = pixels.channels
         if not self._takes_each_channel:

@@ -1,13 +1,12 @@
 """The sizes and centres of numbered objects, as rows of a table."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ..data import lengths
 from ..data.raster import row_bands
-from ..data.tiff_forms import MICRONS
 from ..interchange.arrays import Array
 from .reading import Image
 
@@ -24,7 +23,7 @@ def measured(result: Image, pages: Iterable[Array], rows: list[tuple[str, ...]])
     """The pages of that result, unchanged. The objects of each page or volume go into `rows` as they pass."""
     raster, axes = result.raster, "XYZ"[: 2 + result.volumes]
     sizes = [raster.scale[axis] for axis in axes] if raster.scale.keys() >= {*axes} else []
-    unit = "pixel" if not sizes else "um" if re.fullmatch(MICRONS, raster.unit) else raster.unit
+    unit = lengths.symbol(raster.unit) if sizes else "pixel"
     places = {page: (index, planes) for index, planes in enumerate(result.samples) for page in planes}
     sums: dict[int, Array] = {}  # of 1, x, y and z over each object
     for number, page in enumerate(pages):

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.errors import Error, ShapeError
 from ..core.wording import show_dims, show_names
+from ..data import lengths
 from ..data.channels import Channels
 from ..data.collection import Contents, Pixels, Source
 from ..data.image_files import NIFTI, TIFF, open_raster, stored_format, with_axes
@@ -63,7 +64,8 @@ class Image:
 
     @property
     def voxel(self) -> tuple[float, ...] | None:
-        sizes = tuple(self.files[0].scale.get(axis, 0) for axis in "ZYX")
+        first = self.files[0]
+        sizes = tuple(lengths.comparable(first.scale.get(axis, 0), first.unit) for axis in "ZYX")
         return sizes if self.volumes and all(0 < size < math.inf for size in sizes) else None
 
     def pixels(self, pages: range | None = None) -> Pixels:
@@ -219,7 +221,7 @@ def orientation_in(sources: Iterable[Source]) -> str | None:
 def note_converted(paths: Sequence[Path]) -> None:
     if paths:
         warnings.warn(
-            f"of another type than is usual for this model, and taken by the stored values: "
+            f"another pixel type than the model learned from, so it was scaled to match by its stored values: "
             f"{show_names(map(str, paths), 5)}",
             stacklevel=1,
         )

@@ -9,7 +9,8 @@ import pytest
 import tifffile
 
 import cudnngraph as cg
-from cudnngraph.tasks import reading, segment
+from cudnngraph.data.image_files import open_raster
+from cudnngraph.tasks import measuring, reading, segment
 from cudnngraph.tasks.job import Recipe
 from cudnngraph.tasks.options import Options
 from cudnngraph.tasks.sources import Part
@@ -92,6 +93,28 @@ def test_objects_in_a_volume_get_their_volumes_and_centres(succeed, tmp_path):
     z, y, x = np.nonzero(tifffile.imread(tmp_path / "out/0.tif") == 1)
     expected = [1.5 * len(x), x.mean(), y.mean(), 1.5 * z.mean()]
     assert [float(row[key]) for key in ("volume", "x", "y", "z")] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "metadata", "voxel", "row"),
+    [
+        ("a.ome.tif", {"PhysicalSizeZ": 500, "PhysicalSizeZUnit": "nm"}, (0.5, 2, 2), ("2", "0.5", "um")),
+        ("a.ome.tif", {"PhysicalSizeZ": 0.5, "PhysicalSizeXUnit": "nm"}, (0.5, 2, 0.002), ("2000000", "500", "nm")),
+        ("a.tif", {"unit": "nm", "zunit": "micron", "spacing": 0.5}, (0.5, 0.002, 0.002), ("2000", "500", "nm")),
+        ("a.tif", {"unit": "cm", "yunit": "mm", "spacing": 3}, (30, 2, 20), ("1.2", "3", "cm")),
+        ("a.tif", {"unit": "furlong", "spacing": 3}, (3, 2, 2), ("12", "3", "furlong")),
+        ("a.tif", {"unit": "um", "zunit": "sec"}, None, ("1", "1", "pixel")),
+    ],
+)
+def test_each_axis_may_have_its_own_unit(tmp_path, name, metadata, voxel, row):
+    volume, ome = np.pad(np.ones((1, 1, 1), np.uint8), ((1, 0), (0, 5), (0, 5))), "ome" in name
+    metadata = metadata | {"axes": "ZYX"} | ({"PhysicalSizeX": 2, "PhysicalSizeY": 2} if ome else {})
+    tifffile.imwrite(tmp_path / name, volume, imagej=not ome, resolution=(0.5, 0.5), metadata=metadata)
+    with open_raster(tmp_path / name) as raster:
+        image, rows = reading.Image([raster], volumes=True), []
+        list(measuring.measured(image, volume[:, None], rows))
+    assert image.voxel == pytest.approx(voxel)
+    assert [(size, z, unit) for *_, size, _, _, z, unit in rows] == [row]
 
 
 def test_what_is_no_volume_is_refused(command, succeed, tmp_path):
