@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import cudnngraph as cg
@@ -32,6 +33,21 @@ def test_arrays_train_predict_and_score_as_their_files_do(succeed, tmp_path):
     np.testing.assert_array_equal(run.predict(np.stack(IMAGES, -1), axes="YXT")[..., 2], run.predict(IMAGES[2]))
     with pytest.raises(cg.ShapeError, match="axes="):
         run.predict(np.zeros((3, 40, 40)))
+
+
+def test_the_labelling_loop_needs_no_command(succeed, tmp_path):
+    first = cg.train("segment", IMAGES, targets=MASKS, out=tmp_path / "first", steps=3, device="cpu")
+    image = folder_of(tmp_path / "images", IMAGES[:1])
+    for flags in (["--augment"], []):  # in this order, since the first must not last
+        succeed("predict", tmp_path / "first", image, "--out", tmp_path / "out", "--probabilities", *flags)
+        shares = first.predict(IMAGES[0], probabilities=True, augment=bool(flags))
+        np.testing.assert_allclose(shares, tifffile.imread(tmp_path / "out/0.tif").transpose(1, 2, 0), atol=1e-6)
+    np.testing.assert_array_equal(first.predict(IMAGES[0].T, axes="XY", probabilities=True), shares.swapaxes(0, 1))
+    second = cg.train("denoise", IMAGES, out=tmp_path / "second", steps=1, device="cpu")
+    third = cg.train("denoise", IMAGES, out=tmp_path / "third", steps=1, seed=1, device="cpu", from_=second)
+    np.testing.assert_allclose(*(each.network.state_dict()["stem.0.weight"] for each in (second, third)), atol=0.01)
+    with pytest.raises(cg.ArgumentError, match="models that segment"):
+        third.predict(IMAGES[0], probabilities=True)
 
 
 def test_a_colour_image_comes_back_in_its_shape_and_type(tmp_path):
