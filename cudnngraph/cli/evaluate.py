@@ -43,6 +43,7 @@ def _text(record: Record) -> str:
         return f"{text}\n{record['accuracy']:.2%} of the pixels of {count} are right."
     if "found" in record:
         text = table([("IoU", "accuracy"), *((key, _share(each)) for key, each in record["accuracy"].items())], "<>")
+        text += "\nAccuracy is matched / (matched + missed + false), where a match needs that IoU."
         return f"{text}\nIt found {record['found']:,} objects in {count}, where the masks have {record['objects']:,}."
     if "per_class" in record:
         shares = [(name, f"{share:.2%}") for name, share in record["per_class"].items()]
@@ -65,7 +66,8 @@ def _image_table(record: Record, total: str) -> str:
     headings = ["image", *(heading for heading, _ in columns.values())]
     noise = f" Noise of sigma {record['sigma']:g} was added." if record["sigma"] else ""
     text = table([headings, *rows, row(total, record)], "<" + ">" * len(columns))
-    return f"{text}\nPSNR is in dB, for a range of {record['range']:.4g}.{noise}"
+    span = f"{stored:.6g} in stored values" if (stored := record["stored_range"]) else f"{record['range']:.4g}"
+    return f"{text}\nPSNR is in dB, for a range of {span}.{noise}"
 
 
 def _finite(value: Any) -> Any:

@@ -70,9 +70,11 @@ def _restoring(
     if "sigma" in model.facts and model.range and levels.spans_about(model.range):
         full_range = model.range  # or a folder of dim images would get less noise than the model learned
     rows: list[tuple[Record, Record]] = []  # where, and its figures
+    ones: list[float] = []  # a stored 1 of each clean file
 
     def score(source: Source, contents: Contents) -> None:
         noisy, truth = contents.images, contents.targets or contents.images
+        ones.append(truth.one)
         name = os.path.relpath(source.path, images) if images.is_dir() else images.name
         for index, (stored, wanted) in enumerate(zip(noisy.pages, truth.pages, strict=True)):
             given, clean = to_present(stored, noisy.nodata), to_present(wanted, truth.nodata)
@@ -97,7 +99,8 @@ def _restoring(
     known = {key: [row[key] for _, row in rows if not np.isnan(row[key])] for key in rows[0][1]}
     means = {key: float(np.mean(figures or np.nan)) for key, figures in known.items()}
     each = [place | row for place, row in rows]
-    return {"images": len(rows), **means, "sigma": sigma, "range": full_range, "per_image": each}
+    ranges = {"range": full_range, "stored_range": full_range / ones[0] if len(set(ones)) == 1 else None}
+    return {"images": len(rows), **means, "sigma": sigma, **ranges, "per_image": each}
 
 
 def _convert(model: Trained, collection: Collection, paired: bool = False) -> Collection:

@@ -132,13 +132,16 @@ class Training:
         ranks, steps, settings = self._ranks, self._clock.steps, self._settings
         weights = sum(math.prod(spec.dims) for spec in self._parameters.values())
         held = "none to spare, so it validates on what it trains on"
+        unused = len(self._job.collection.images) - self._training.image_count
         if self._validation is not self._training:
             held = f"{self._validation.image_count:,} to validate on"
+            unused -= self._validation.image_count
         b = self._network.builder
         where = b.handle.device + f" in {b.dtype}" * (b.dtype is not DataType.FLOAT32)
         where += f", in {ranks.size} processes" * (ranks.size > 1)
         self._say(f"{self._job.describe()}.")
-        self._say(f"Images: {self._training.image_count:,} to train on, and {held}.")
+        left = f" Left out, with nothing to learn from: {unused:,}." * (unused > 0)
+        self._say(f"Images: {self._training.image_count:,} to train on, and {held}.{left}")
         self._say(f"Network: {weights:,} weights, on {where}. Batch: {settings.batch} of {show_dims(self._dims[1:])}.")
         resuming = f", resumed at step {steps:,}" * (steps > 0)
         self._say(f"Budget: {settings.budget}{resuming}. Ctrl-C saves and stops.")

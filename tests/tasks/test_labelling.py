@@ -79,6 +79,13 @@ def test_the_images_of_validation_are_scored_by_class_and_never_trained_on(comma
     assert "all three" in command("train", *data, "--out", "no", "--validation-targets", "masks").err
 
 
+def test_images_without_a_stroke_are_counted_as_left_out(succeed, data, tmp_path):
+    folder_of(tmp_path / "strokes", (np.uint8((1 + discs(seed)) * (seed < 4)) for seed in range(6)))
+    said = succeed("train", *data[:3], "strokes", "--ignore", 0, "--out", "run", "--steps", 1)
+    assert "3 to train on, and 1 to validate on. Left out, with nothing to learn from: 2." in said
+    assert "Left out" not in succeed("train", *data, "--out", "whole", "--steps", 1)
+
+
 def test_a_classifier_validates_on_another_folder(succeed, tmp_path):
     for part, upright in np.ndindex(2, 2):
         folder_of(tmp_path / f"{part}/{upright}", (stripes(seed, upright > part) for seed in range(8)))

@@ -161,6 +161,7 @@ class TestQuickly:
         bright, dim = (folder_of(tmp_path / str(white), coded(white)) for white in (4095, 1000))
         succeed("train", "denoise", bright, "--out", tmp_path / "run", "--steps", 1)
         assert json.loads(succeed("evaluate", tmp_path / "run", dim, "--json"))["range"] == pytest.approx(4095 / 65535)
+        assert "range of 4095 in stored values" in succeed("evaluate", tmp_path / "run", dim)
         cg.write_image(bright / "overview.png", scene(0), dtype="uint8")
         assert "overview.png" in command("train", "denoise", bright, "--out", tmp_path / "odd", "--steps", 1).err
 
