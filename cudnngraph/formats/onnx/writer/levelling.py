@@ -11,8 +11,10 @@ from .emitter import Emitter
 
 def levelling(out: Emitter, op: Levelling) -> None:
     x = out.add("Reshape", out.x, out.integers(0, 0, -1))
-    centre, spread = (_column(out, each) for each in (op.centre, op.spread))
-    if op.anchor is not None and op.contrast is not None:
+    spread = _column(out, op.spread)
+    if op.anchor is None or op.contrast is None:
+        centre = _column(out, op.centre)
+    else:
         black, middle, white, noise = _extent(out, op, x)
         seen = out.add("Sub", white, black)
         span = out.add("Max", seen, out.add("Mul", _column(out, op.contrast), noise))
