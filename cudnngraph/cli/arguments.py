@@ -46,6 +46,10 @@ def count(text: str) -> int:
     return _checked(checks.integer, _number(text))
 
 
+def whole(text: str) -> int:
+    return _checked(partial(checks.integer, least=0), _number(text))
+
+
 def seed(text: str) -> int:
     return _checked(partial(checks.integer, least=0, most=2**64 - 1), _number(text))
 

@@ -58,6 +58,16 @@ class Tiling:
         """The most pixels of the first output that a tile computes in vain along an axis, rounding apart."""
         return max(sum(axis[self._graph.outputs[0]].margins) for axis in self._axes)
 
+    @property
+    def periods(self) -> Dims:
+        """In pixels of the first input."""
+        return tuple(axis[self._graph.inputs[0]].pitch for axis in self._axes)
+
+    @property
+    def margins(self) -> Dims:
+        """The most pixels of the first output that one cut spoils, along each axis."""
+        return tuple(max(axis[self._graph.outputs[0]].margins) for axis in self._axes)
+
     def tile_dims(self, side: int) -> tuple[Dims, ...]:
         """Of the inputs. Every tile has the same."""
         removed = [self._starts(axis, side)[-1] for axis in self._axes]
