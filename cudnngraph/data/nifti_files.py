@@ -13,6 +13,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from ..core.errors import FileError, FormatError
+from ..core.wording import show_dims
 from ..interchange.arrays import Array
 from ..system.files import written_aside
 from .raster import Raster, import_codec, reading, require_within_limit
@@ -20,21 +21,27 @@ from .raster import Raster, import_codec, reading, require_within_limit
 AXES = "XYZTCQQ"
 UNITS = {1: "meter", 2: "mm", 3: "micron"}
 MOST_UNPACKED_IN_MEMORY = 2**27  # bytes
-GZIP = b"\x1f\x8b"
+GZIP, MOST_PACKING = b"\x1f\x8b", 1032  # the second is the best ratio that deflate can reach
+QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
 SIGNATURES = (GZIP, *(size.to_bytes(4, order) for size in (348, 540) for order in ("little", "big")))
 
 
 @contextmanager
 def opened(path: Path, head: bytes) -> Iterator[Raster]:
     nibabel = import_codec("nibabel", path)
+    packed = head.startswith(GZIP)
     with ExitStack() as stack:
         with reading(path, "a NIfTI image"):
-            file: Any = stack.enter_context((gzip.open if head.startswith(GZIP) else open)(path, "rb"))
+            file: Any = stack.enter_context((gzip.open if packed else open)(path, "rb"))
             second = nibabel.Nifti2Header.may_contain_header(file.read(540))
             file.seek(0)
             header = (nibabel.Nifti2Header if second else nibabel.Nifti1Header).from_fileobj(file)
-            sizes, stored, start = (*header.get_data_shape(), 1), header.get_data_dtype(), header.get_data_offset()
+            _normalise_rotation(header)
+            sizes, stored = (*header.get_data_shape(), 1), header.get_data_dtype()
+            start = header.get_data_offset() or header.single_vox_offset  # as the standard reads a 0
             shape, (slope, intercept) = sizes[: max(len(sizes) - 1, 2)], header.get_slope_inter()
+            if math.prod(shape) * stored.itemsize > path.stat().st_size * (MOST_PACKING if packed else 1):
+                raise EOFError(f"it is too small for {show_dims(shape)} values")
         if stored.kind not in "iuf":
             raise FormatError(f"{path} holds colours or complex numbers. Export it in integers or floats.")
         require_within_limit(path, (*shape[:2], min(*shape, 1)))
@@ -52,14 +59,22 @@ def opened(path: Path, head: bytes) -> Iterator[Raster]:
             return np.frombuffer(data, stored) * float(slope) + intercept if scaled else np.frombuffer(data, stored)
 
         dtype, axes = np.dtype(np.float32) if scaled else stored.newbyteorder("="), AXES[: len(shape)]
+        zooms = zip("XYZ", header.get_zooms(), strict=False)
         yield Raster(
             *(path, axes[::-1], shape[::-1], dtype, read_frame, math.prod(shape[2:]), "nifti"),
             details={"header": header, "channels": {}},
-            scale=dict(zip("XYZ", map(float, header.get_zooms()), strict=False)),
+            scale={axis: float(size) for axis, size in zooms if math.isfinite(size)},
             unit=UNITS.get(int(header["xyzt_units"]) % 8, ""),
             stains=math.prod(shape[4:5]) > 1,
             maker=header["aux_file"].item().decode("latin-1"),
         )
+
+
+def _normalise_rotation(header: Any) -> None:
+    """Rounding can leave a half turn's quaternion longer than 1. NIfTI's own library mends that, and nibabel raises."""
+    if (length := math.hypot(*(float(header[part]) for part in QUATERNION))) > 1:
+        for part in QUATERNION:
+            header[part] = float(header[part]) / length
 
 
 @contextmanager
