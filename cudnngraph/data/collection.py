@@ -1,5 +1,6 @@
 """Many image files, of which only some are in memory at a time."""
 
+import math
 import statistics
 import threading
 import zlib
@@ -30,9 +31,14 @@ class Source(NamedTuple):
     path: Path
     partner: Path | None = None  # its clean version, mask or labels
     more_channels: tuple[Path, ...] = ()  # where each has a file of its own
-    pages: range | None = None  # of a stack too large to be read at once, or of one of its volumes
+    pages: range | None = None  # of a stack too large to be read at once, or of some of its volumes
     voxel: tuple[float, ...] | None = None  # its size along Z, Y and X, if this is a volume that tells
     held: bool = False  # the user gave it for validation
+
+    def page_in_file(self, index: int, size: Dims) -> int:
+        """Where one of its pages or volumes of that size begins."""
+        planes = index * math.prod(size[:-2])
+        return self.pages[planes] if self.pages else planes
 
 
 class Pixels(NamedTuple):

@@ -92,7 +92,8 @@ def _restoring(
                 # Files of two types may agree as shares of their ranges, or in their counts.
                 factors = {1.0, truth.one / noisy.one}
                 row["input_psnr"] = max(scores.psnr(given * factor, clean, full_range) for factor in factors)
-            page = {"page": (source.pages or range(index + 1))[index]} if source.pages or len(noisy.pages) > 1 else {}
+            several = source.pages or len(noisy.pages) > 1
+            page = {"page": source.page_in_file(index, stored.shape[1:])} if several else {}
             rows.append(({"file": name} | page, row))
 
     _for_each_file(model, collection, score, failures)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import Error, ShapeError
+from ..core.lazy import cached_property
 from ..core.wording import show_dims, show_names
 from ..data import lengths
 from ..data.channels import Channels
@@ -49,7 +50,7 @@ class Image:
             sum(Image([file]).raster.dims[1] for file in self.files), len(self.files) > 1 or self.raster.stains
         )
 
-    @property
+    @cached_property
     def samples(self) -> list[range]:
         """The pages that go through a network together."""
         raster, count = self.files[0], self.files[0].dims[0]
@@ -69,11 +70,12 @@ class Image:
         return sizes if self.volumes and all(0 < size < math.inf for size in sizes) else None
 
     def pixels(self, pages: range | None = None) -> Pixels:
-        """Those pages, or the volume that they make."""
+        """Those pages, or what they make: a part of one volume, or whole ones in a row."""
         if not self.volumes:
             return self._planes(pages)
-        planes = self._planes(pages or self.samples[0])
-        return planes._replace(pages=np.ascontiguousarray(planes.pages.swapaxes(0, 1))[None])
+        depth, planes = len(self.samples[0]), self._planes(pages)
+        volumes = planes.pages.reshape(max(1, len(planes.pages) // depth), -1, *planes.pages.shape[1:])
+        return planes._replace(pages=np.ascontiguousarray(volumes.swapaxes(1, 2)))
 
     def page(self, number: int) -> Pixels:
         return self._planes(range(number, number + 1))
@@ -91,7 +93,7 @@ class Reader:
     and where a NIfTI needs them for its channels.
 
     With `upright` or `volumes`, each NIfTI volume is turned to `orientation`, or else to that of the first. With
-    `volumes`, each source is read as one volume, and with `slabs` a large one becomes several.
+    `volumes`, a source is read as volumes, and with `slabs` a large one becomes several.
     """
 
     def __init__(
@@ -132,7 +134,7 @@ class Reader:
         with self.open(source) as image, self._open_mask(source, image.raster) as mask:
             _require_same_size(image.raster, mask)
             pixels, file = image.pixels(source.pages), mask_in(mask, source.pages)
-            return pixels, replace(file, codes=file.codes[None]) if self.volumes else file
+            return pixels, replace(file, codes=file.codes.reshape(len(pixels.pages), *pixels.pages.shape[2:]))
 
     def mask(self, source: Source) -> MaskFile:
         with self._open_mask(source) as mask:
@@ -155,9 +157,10 @@ class Reader:
     def _parts(self, image: Image) -> list[range]:
         pages, *page = image.raster.dims
         step = max(1, PART_BYTES // (math.prod(page) * image.raster.dtype.itemsize))
-        if not self.volumes:
-            return [range(pages)[start : start + step] for start in range(0, pages, step)]
         depth = len(image.samples[0])
+        if step >= depth and image.samples[0].step == 1:  # small volumes go together, since each part opens the file
+            step -= step % depth
+            return [range(pages)[start : start + step] for start in range(0, pages, step)]
         count = -(-depth // max(step, LEAST_SLAB)) if self._slabs else 1
         return [each[depth * n // count : depth * (n + 1) // count] for each in image.samples for n in range(count)]
 

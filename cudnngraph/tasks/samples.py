@@ -149,9 +149,10 @@ def _floats(pixels: Pixels, model: Trained, page: int = 0) -> Array:
 
 
 def _name(collection: Collection, source: int, page: int) -> str:
-    path, pages = collection.sources[source].path, collection.sources[source].pages
+    file, shape = collection.sources[source], collection.surveys[source].shape
+    path = file.path
     name = path.name if len(path.name) <= 28 else f"{path.name[:12]}...{path.name[-13:]}"
-    return name + (f", page {pages[page] if pages else page}" if collection.surveys[source].shape[0] > 1 else "")
+    return name + (f", page {file.page_in_file(page, shape[2:])}" if shape[0] > 1 else "")
 
 
 def _evenly(items: Array, most: int) -> Array:

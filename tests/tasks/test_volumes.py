@@ -82,6 +82,21 @@ def test_each_volume_of_a_series_is_denoised_alone_and_large_ones_train_in_slabs
     np.testing.assert_array_equal(run.predict(series.swapaxes(0, 1), axes="ZTYX").swapaxes(0, 1), alone)
 
 
+@pytest.mark.parametrize(("part_bytes", "parts"), [(2**20, 1), (2600, 3), (1, 5)])
+def test_the_small_volumes_of_a_series_are_read_together(tmp_path, monkeypatch, part_bytes, parts):
+    """Each part opens the file, which takes longer the longer it is."""
+    series = np.random.default_rng(0).integers(2, size=(5, 8, 2, 8, 9), dtype=np.uint8)
+    images = stacks(tmp_path / "images", [series], axes="TZCYX")
+    masks = stacks(tmp_path / "masks", [series[:, :, 0]], axes="TZYX")
+    monkeypatch.setattr(reading, "PART_BYTES", part_bytes)
+    job = segment.Segment([Part(images, masks, "train")], Options("TZCYX", volumes=True), show=False)
+    found = job.collection
+    assert len(found.sources) == parts
+    assert [found.sources[source].page_in_file(page, (8, 8, 9)) for source, page in found.images] == [0, 8, 16, 24, 32]
+    for image, volume in enumerate(series.swapaxes(1, 2)):
+        np.testing.assert_allclose(job.planes(image, np.s_[:, :, :]), [*volume / 255, volume[0]], 1e-6)
+
+
 def test_objects_in_a_volume_get_their_volumes_and_centres(succeed, tmp_path):
     labels = [cells(seed, (16, 24, 24)) for seed in range(4)]
     images = stacks(tmp_path / "images", (lit(each, 0).astype(np.float32) for each in labels), spacing=1.5)
