@@ -23,6 +23,7 @@ from .applying import Trained
 from .originals import replacing, require_free
 from .reading import Image
 from .results import result_of
+from .stopping import exiting_on_sigterm
 from .trained import Classifier, Finder, Restorer, Segmenter
 
 CLASSES_FILE = "predictions.csv"
@@ -103,7 +104,7 @@ def _for_each_image(
     failures: list[Error],
 ) -> None:
     reader = model.reader(axes)
-    with progress_bar("predicting", len(found)) as advance:
+    with exiting_on_sigterm(), progress_bar("predicting", len(found)) as advance:
         for source in found:
             try:
                 with blaming(str(source.path)), reader.open(source) as image:

@@ -1,8 +1,9 @@
-"""Ctrl-C, or a scheduler's SIGTERM, as a request to stop after the step in hand."""
+"""Ctrl-C, or a scheduler's SIGTERM, as a request to stop in good order."""
 
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -16,10 +17,23 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with _handled([signal.SIGINT, signal.SIGTERM], note):
         yield lambda: bool(received)
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """So that it unwinds as Ctrl-C does: partial files go, and the table of the finished ones is written."""
+    with _handled([signal.SIGTERM], lambda number, frame: sys.exit(128 + number)):
+        yield
+
+
+@contextmanager
+def _handled(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    allowed = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if allowed}
+    try:
+        yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
