@@ -114,7 +114,7 @@ def _as_integers(path: Path, pixels: Array, tolerance: float) -> Array:
     if pixels.dtype.kind != "f":
         return widened(pixels)
     with np.errstate(invalid="ignore"):
-        present = np.abs(pixels) < LARGEST
+        present = np.abs(pixels) < np.float32(LARGEST)  # which half floats could not hold
         integers = np.where(present, np.rint(pixels).astype(np.int32), np.int32(MISSING))
     if (changed := (np.abs(integers - pixels) > tolerance) & present).any():
         raise FormatError(f"{path} holds {pixels[changed][0]:g}, but a mask holds whole numbers. Threshold it first.")

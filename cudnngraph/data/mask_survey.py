@@ -8,6 +8,7 @@ import numpy as np
 from ..core.errors import ArgumentError, FormatError
 from ..core.flags import Flag
 from ..core.wording import show_names
+from ..interchange.arrays import Array
 from .mask_files import GREY_TO_COLOUR, MaskFile, pack_colours
 
 MAX_CLASSES = 256
@@ -135,12 +136,14 @@ def _are_greys(values: frozenset[int]) -> bool:
 
 
 def require_flat_regions(file: MaskFile) -> None:
-    """Classes come in patches. The values of a photograph, or of blurred edges, are scattered."""
+    """Classes come in patches, or as spots and lines on 0. A photograph or a blurred edge has scattered values."""
     count, codes = len(file.distinct), file.codes
     if count <= (2 if file.lossy else FEW_CODES):
         return
     inner = codes[..., :-1, :-1]
     solid = (inner == codes[..., :-1, 1:]) & (inner == codes[..., 1:, :-1])
+    if not file.lossy:  # JPEG leaves lone specks
+        solid |= ~_touching(codes)[..., :-1, :-1]
     places = np.searchsorted(file.distinct, inner)
     solid_pixels, pixels = (np.bincount(each, minlength=count) for each in (places[solid], places.ravel()))
     if 2 * np.count_nonzero(solid_pixels <= SOLID_SHARE * pixels) >= count:
@@ -149,3 +152,13 @@ def require_flat_regions(file: MaskFile) -> None:
             f"{file.path} holds {count} different values, most of them scattered: {cause}. "
             "A mask has one exact value for each class. Check the folder, or threshold the masks and save them as PNG."
         )
+
+
+def _touching(codes: Array) -> Array:
+    """The pixels that have a neighbour of another value, with neither being 0."""
+    touching, marked = np.zeros(codes.shape, bool), codes != 0
+    for before, after in (np.s_[..., :-1], np.s_[..., 1:]), (np.s_[..., :-1, :], np.s_[..., 1:, :]):
+        meet = (codes[before] != codes[after]) & marked[before] & marked[after]
+        touching[before] |= meet
+        touching[after] |= meet
+    return touching

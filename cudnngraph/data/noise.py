@@ -44,7 +44,7 @@ class Noise:
     def deviations(self, image: Array) -> Array:
         """For each pixel of (channels, *space), which should be near to its clean value."""
         each = zip(image, self.levels, self.variances, strict=True)
-        return np.sqrt(np.maximum([np.interp(*channel) for channel in each], 0), dtype=np.float32)
+        return np.asarray(np.sqrt(np.maximum([np.interp(*channel) for channel in each], 0)), np.float32)
 
 
 class _Flat(NamedTuple):
@@ -94,7 +94,7 @@ def estimate(blocks: Array, channels: int) -> Noise:
     blocks = blocks[np.isfinite(blocks).all(axis=(1, 2, 3))].astype(float)
     varied = [channel for channel in range(channels) if np.ptp(blocks[:, channel], axis=(1, 2)).any()]
     if not varied:
-        raise Untrusted("the images are too small, or have none")
+        raise Untrusted("the images are too small, are full of gaps, or have none")
     with np.errstate(divide="ignore", invalid="ignore"):
         flats = {channel: _Flat.of(blocks[:, channel]) for channel in varied}
         if not all(flat.drift < MOST_DRIFT for flat in flats.values()):

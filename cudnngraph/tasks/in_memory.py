@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core import checks
 from ..core.errors import ArgumentError, Error, ShapeError
 from ..core.wording import show_value
@@ -20,8 +22,10 @@ from ..interchange import arrays
 
 def as_raster(name: str, given: Any, axes: str | None, usual: str | None, volumes: bool) -> Raster:
     """Without `axes` it has the `usual` ones if they are as many, or else YX or ZYX, and perhaps C."""
+    if np.ma.is_masked(given):
+        raise ArgumentError(f"{name} is a masked array. Fill its gaps with NaN, which counts as missing.")
     array = widened(arrays.real_array(name, given))
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = array.astype(float if array.itemsize > 8 else array.dtype.newbyteorder("="), copy=False)
     plain = "ZYX" if volumes else "YX"
     guessed = usual if usual and len(usual) == array.ndim else (plain + "C")[: max(array.ndim, len(plain))]
     letters = axes or guessed
@@ -93,6 +97,6 @@ def _count(name: str, value: Any) -> int:
 
 
 def _class_name(label: Any) -> str:
-    if not re.fullmatch(r"[^./\0][^/\0]{0,63}", name := str(label)) or checks.is_sequence(label):
+    if not re.fullmatch(r"[^./\0][^/\0]{0,62}", name := str(label)) or checks.is_sequence(label):
         raise ArgumentError(f"a class is a number, or a name that a folder could have; not {show_value(label)}.")
     return name

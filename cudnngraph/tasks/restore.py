@@ -59,6 +59,11 @@ class Restore(Job):
     )
 
     def __init__(self, collection: Collection, options: Options) -> None:
+        if options.levels == "image" and options.start and options.start.task:
+            raise ArgumentError(
+                f"the model of --from scales each image by its own levels, and {self.name} keeps the images' units. "
+                "Start from one that was trained with --levels fixed."
+            )
         if options.levels == "image":
             raise ArgumentError(f"{self.name} keeps the images' own units, so it takes only --levels fixed.")
         super().__init__(collection, options)

@@ -1,5 +1,6 @@
 """A class for every pixel."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..builder import Builder
 from ..core.checks import Dims
+from ..core.errors import FormatError
 from ..core.lazy import cached_property
 from ..core.wording import show_names
 from ..data.collection import Collection, Contents, Source
@@ -72,6 +74,8 @@ class Segment(Job):
         super().__init__(Collection(pairs, read, show), options)
         self._sparse = any(self._classes in page for each in self.collection.surveys for page in each.classes)
         self._examine_masks()
+        if not options.earlier:
+            self._require_classes_to_learn()
 
     def facts(self) -> dict[str, Any]:
         files = 1 + len(self.collection.sources[0].more_channels)
@@ -170,6 +174,17 @@ class Segment(Job):
             some = self.collection.images[:: -(-len(self.collection.images) // NOTICED_MASKS)]
             pages = (self._mask(*image) for image in some)
             warn_of_other_meanings(self._coding, (np.where(mask < self._classes, mask, 0) for mask in pages))
+
+    def _require_classes_to_learn(self) -> None:
+        """The masks of --validation count among the classes, but teach none."""
+        files = zip(self.collection.sources, self.collection.surveys, strict=True)
+        found = np.concatenate([page for source, survey in files if not source.held for page in survey.classes])
+        lacking = [self._names[label] for label in np.setdiff1d(np.arange(self._classes), found)]
+        complaint = f"no mask to train on holds the class {show_names(lacking, 5)}"
+        if self._classes - len(lacking) < 2:
+            raise FormatError(f"{complaint}, so there is nothing to tell apart. Check the masks of --targets.")
+        if lacking:
+            warnings.warn(f"{complaint}, so the model cannot learn it.", stacklevel=1)
 
     @cached_property
     def _held(self) -> list[Array]:

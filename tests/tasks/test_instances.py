@@ -2,10 +2,12 @@
 
 import csv
 import json
+import signal
 
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 import cudnngraph as cg
 from cudnngraph.data import objects
@@ -87,10 +89,15 @@ def test_masks_are_checked_before_training(command, data, tmp_path):
         return status, err
 
     masks = np.array([cells(seed) for seed in range(6)], np.int16)
-    unsure = np.where(np.arange(32) < 8, -1, masks)
+    unsure, spots = np.where(np.arange(32) < 8, -1, masks), 0 * masks
+    spots[:, 2::4, 2::4] = spots[:, 2::4, 1::4] = spots[:, 1::4, 2::4] = np.arange(64).reshape(8, 8)
+    resized = [Image.fromarray(20 * each.astype(np.uint8)).resize((31, 31), Image.BILINEAR) for each in masks]
     for name, given, flags, status, words in [
         ("empty", 0 * masks, [], 1, "holds an object"),
         ("noise", np.random.default_rng(0).integers(99, size=masks.shape), [], 1, "scattered"),
+        ("resized", [np.pad(each, (0, 1)) for each in resized], [], 1, "scattered"),
+        ("spots", spots, [], 0, ""),
+        ("no ground", masks + 1, [], 0, "no mask to train on holds the class background"),
         ("negative", unsure, [], 1, "--ignore=-1"),
         ("ignored", unsure, ["--ignore=-1"], 0, ""),
         ("absent", masks, ["--ignore", 99], 1, "no mask holds 99"),
@@ -99,3 +106,12 @@ def test_masks_are_checked_before_training(command, data, tmp_path):
     ]:
         found, err = complaint(name, given, *flags)
         assert found == status and words in err, name
+
+
+def test_a_prediction_that_is_terminated_keeps_the_rows_of_its_finished_files(command, data, tmp_path, monkeypatch):
+    cg.train("instances", [lit(cells(0), 0)], targets=[cells(0)], out="run", steps=1, device="cpu")
+    answers = iter([lambda: cells(0), lambda: signal.raise_signal(signal.SIGTERM)])
+    monkeypatch.setattr("cudnngraph.tasks.trained.Finder.objects", lambda *_: next(answers)())
+    assert command("predict", "run", "images", "--out", "out", "--device", "cpu").status == 143
+    assert len(list((tmp_path / "out").iterdir())) == 2
+    assert len((tmp_path / "out/objects.csv").read_text().splitlines()) == 1 + cells(0).max()

@@ -78,6 +78,12 @@ def test_arrays_are_classified_by_name(tmp_path):
         ("denoise", {"ignore": 0}, "takes no ignore"),
         ("denoise", {"validation": []}, "a list of arrays"),
         ("denoise", {"validation": IMAGES[0]}, r"validation\[0\] has shape \(32,\)"),
+        ("denoise", {"validation": [np.ma.masked_greater(IMAGES[0], np.mean(IMAGES[0]))]}, "masked array"),
+        (
+            "segment",
+            {"targets": np.zeros_like(MASKS), "validation": IMAGES, "validation_targets": MASKS},
+            "to train on",
+        ),
         ("segment", {}, "needs targets"),
         ("segment", {"targets": MASKS[1:]}, "same length"),
         ("segment", {"targets": [*MASKS[:5], MASKS[5][1:]]}, r"^images\[5\] is 32x32, but targets\[5\] is 32x31"),
