@@ -19,7 +19,7 @@ pytestmark = pytest.mark.peer
 ONE_SIZE = {"dense", "reshape", "batch_norm_per_activation", "classifier", "several_losses", "losses_and_dy"}
 ONE_SIZE |= {f"classifier_{name}" for name in ("nhwc", "chwn", "float64")}
 ONE_SIZE |= {"positions"}
-SAMPLES_MEET = {"view", "any_axes", "any_axes_3d", "softmax_any_axis"}  # so a free batch is refused on the way back
+SAMPLES_MEET = {"any_axes", "any_axes_3d", "softmax_any_axis"}  # so a free batch is refused on the way back
 
 
 def samples(case, batch, rows):

@@ -275,7 +275,7 @@ def test_a_label_may_pick_a_row_of_a_stored_matrix(runtime, path):
         ("a = Cast<to=1>(n) y = Div(x, a)", 'Div "y"'),
         ("a = Cast<to=1>(n) y = Min(x, a)", 'Min "y"'),
         ("a = Transpose<perm=[1,0,2,3]>(x) y = Reshape(a, s)", 'Reshape "y"'),
-        ("a = GlobalMaxPool(x) c = Transpose<perm=[2,1,0,3]>(a) y = Sub(a, c)", 'output "y"'),
+        ("a = GlobalMaxPool(x) c = Transpose<perm=[2,1,0,3]>(a) y = Sub(a, c)", 'Sub "y"'),
         (
             "a = Transpose<perm=[1,0,2,3]>(x) c = ConstantOfShape<value=float[1]{1}>(n) e = ConstantOfShape(n) "
             "z = GroupNormalization<num_groups=1>(a, c, e) y = Transpose<perm=[1,0,2,3]>(z)",
@@ -327,6 +327,15 @@ def test_opset_10_shrinks_only_where_runtimes_agree(runtime, path):
     write(path, f"{IMAGE} {{ y = Resize(x, scales) }}", 10, scales=np.float32([1, 1, 0.6, 1.5]))
     with pytest.raises(cg.UnsupportedError, match="runtimes disagree on which pixels stay"):
         cg.load_onnx(path, "reference")
+
+
+def test_a_nearest_pixel_that_float32_makes_a_tie_is_that_of_onnxs_reference(onnx, path):
+    from onnx.reference import ReferenceEvaluator
+
+    body = 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , scales)'
+    model = write(path, f"{IMAGE} {{ {body} }}", 19, scales=np.float32([1, 1, 1.7, 1]))
+    x = noise(1, 4, 22, 1)  # 17 / float32(1.7) is just under 10, which ONNX Runtime rounds it to
+    assert_agree(predict(cg.load_onnx(path, "reference"), [x]), ReferenceEvaluator(model).run(None, {"x": x}))
 
 
 def test_a_layers_square_weight_in_arithmetic_is_refused_as_any_other(onnx, path):

@@ -146,7 +146,6 @@ def _by_size(call: Call, index: int) -> Value | None:
     if number.array.size > 1 or len(number.dims) > len(value.dims) or (call.kind, index) == ("Div", 0):
         return None
     size: Size = call.follow(index).item()
-    call.mixes(size)
     pair: tuple[Size, Size]  # the factor and the shift
     match call.kind:
         case "Add" | "Sub":

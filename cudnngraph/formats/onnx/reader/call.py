@@ -46,11 +46,6 @@ class Context:
     def reads_batch(self, *sizes: Size) -> bool:
         return (self.starts[0], 0) in dims_in(*sizes)
 
-    def mixes(self, subject: str, *sizes: Size) -> None:
-        """If the batch is in these sizes, samples meet, and a batch can no longer be cut up or filled out."""
-        if self.reads_batch(*sizes):
-            self.assume(Assumption(f"{subject}: {views.MIXED_BATCH}", self.starts[0].dims[0], self.starts[0].sizes[0]))
-
     def note(self, draft: Draft) -> Draft:
         self.by_size.setdefault((draft.sizes[0], *draft.sizes[2:]), draft)
         return draft
@@ -150,10 +145,6 @@ class Call:
     def assume(self, what: str, theirs: Size, ours: Size) -> None:
         """The layer is right only at the sizes where the file's number is ours."""
         self.context.assume(Assumption(f"{self.title}: {what}", theirs, ours))
-
-    def mixes(self, *sizes: Size) -> None:
-        """It works across axes of these sizes, or computes with them."""
-        self.context.mixes(self.title, *sizes)
 
     def is_traced(self, size: Size) -> bool:
         """Whether the file fixes this size, so that an exporter may have written it as a plain number."""

@@ -35,7 +35,6 @@ def _range(call: Call) -> Value:
     count = compute("ceil", compute("divide", stop - start, step))
     if not 0 < now(count) <= MOST_POSITIONS:
         raise UnsupportedError(f"it must give from 1 to {MOST_POSITIONS:,} numbers.")
-    call.mixes(count)
     line = call.reshaped(_positions(call, count), (1, 1, count)).draft
     (factor, shift), inputs = lent((step, start), line)
     return call.reshaped(call.layer(ops.ScaleBySize(factor=factor, shift=shift), *inputs), [count])

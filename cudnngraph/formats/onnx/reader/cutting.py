@@ -86,7 +86,6 @@ def sliced(call: Call, value: Value, cuts: Mapping[int, Cut]) -> Item:
                 call.assume(f"its empty part of axis {axis}", each, now(each))
         sizes = tuple(len(kept[axis]) if axis in kept else size for axis, size in enumerate(value.sizes))
         return Empty(call.name, tuple(map(now, sizes)), sizes)
-    call.mixes(*(size for axis in cuts if (size := value.sizes[axis]) == call.context.starts[0].sizes[0]))
     for axis, (start, stop, step) in cuts.items():
         if (
             isinstance(start, int)
@@ -201,7 +200,6 @@ def _pad(call: Call) -> Value:
         return value
     if any(value.dims[axis] + sum(min(now(rows), 0) for rows in pair) < 1 for axis, pair in pairs.items()):
         raise UnsupportedError("pads that cut away all of its input are not supported.")
-    call.mixes(*(value.sizes[axis] for axis in pairs))
     frame = frame_of(call, value, alone=pairs)
     placed = {frame.axes(axis)[0]: pair for axis, pair in pairs.items()}
     all_pairs = tuple(placed.get(axis, (0, 0)) for axis in range(len(frame.members)))

@@ -60,7 +60,6 @@ def _taken(call: Call, value: Value, axis: int, indices: Array) -> Value:
         stop = compute("where", compute("equal", index, -1), END, index + 1)
         y = lifting.lifted(call, sliced(call, value, {axis: (index, stop, 1)}))
     else:
-        call.mixes(value.sizes[axis])
         frame = frame_of(call, value, alone=[axis])
         op = ops.Take(axis=frame.axes(axis)[0], indices=tuple(indices.ravel().tolist()))
         y = frame.leave(call.layer(op, frame.draft(value)))

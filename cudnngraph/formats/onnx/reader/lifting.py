@@ -58,7 +58,6 @@ def _computed(call: Call, constant: Constant) -> Value:
 
 
 def _size_as_value(call: Call, size: Size) -> Draft:
-    call.mixes(size)
     zero = call.holder("zero", ops.Constant(dims=(1, 1)), Constant("zero", np.zeros((1, 1)), fixed=True))
     (shift,), inputs = lent([size], zero)
     return call.layer(ops.ScaleBySize(shift=shift), *inputs)

@@ -14,7 +14,7 @@ from ....interchange.arrays import Array
 from . import learning
 from .call import Context
 from .learning import are_tied, weight_of
-from .values import Constant, Draft, Value
+from .values import Constant, Draft, Value, ancestors
 
 
 class Assembly:
@@ -31,7 +31,7 @@ class Assembly:
         self._names = {each: self._claim(each.name, "input") for each in inputs}
         assumptions = context.assumptions.values()
         lenders = [draft for each in assumptions for draft in each.lenders]
-        nodes = tuple(self._node(draft, draft.op) for draft in _ancestors([*outputs, *lenders]) if draft.op)
+        nodes = tuple(self._node(draft, draft.op) for draft in ancestors([*outputs, *lenders]) if draft.op)
         ends = tuple(self._names[each] for each in outputs)
         aliases = {_plain(name): end for name, end in zip(self._source.outputs, ends, strict=True)}
         self.graph = Graph(
@@ -136,12 +136,3 @@ def _stems(draft: Draft) -> list[str]:
     is_folded = not isinstance(draft.op, ops.BatchNorm) and any("running_" in each for each in draft.user.arguments)
     is_own = weight_of(draft).name in draft.user.arguments and draft.user.module not in stems
     return [*stems, draft.user.module] if is_folded or is_own else [draft.user.module, *stems]
-
-
-def _ancestors(outputs: Sequence[Draft]) -> list[Draft]:
-    seen, waiting = set(), list(outputs)
-    while waiting:
-        if (draft := waiting.pop()) not in seen:
-            seen.add(draft)
-            waiting += draft.inputs
-    return sorted(seen, key=lambda draft: draft.serial)

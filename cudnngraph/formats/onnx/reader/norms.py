@@ -89,7 +89,6 @@ def _instance_norm(call: Call) -> Value:
     groups = value.dims[call.axis(1, len(value.dims))]
     if any(each.dims != (groups,) for each in affine.values()):
         raise ShapeError(f"its scale and bias must each have a number for each of {groups} channels.")
-    call.mixes(*value.sizes[2:])
     if (
         isinstance(value, Viewed)
         and value.keeps_samples
@@ -116,7 +115,6 @@ def _group_norm(call: Call) -> Value:
         raise UnsupportedError("before opset 21 it has a scale for each group, which is not supported.")
     call.pass_over("stash_type")  # statistics are always kept in float32 or better
     x, affine = lifting.value(call).draft, _affine(call)
-    call.mixes(*x.sizes[1:])
     return _with_affine(call, _norm(call, ops.GroupNorm, x, affine, groups=call.attribute("num_groups")), affine, 1)
 
 
@@ -124,7 +122,6 @@ def _layer_norm(call: Call) -> Value:
     call.pass_over("stash_type")
     value, affine = lifting.value(call), _affine(call)
     axis = call.axis(call.attribute("axis", -1), len(value.dims))
-    call.mixes(*value.sizes[axis:])
     merged = call.reshaped(value, (*value.sizes[:axis], product(value.sizes[axis:])))
     frame = channels_frame(call, merged, axis)
     fits = all(each.dims[len(each.dims) - len(value.dims) + axis :] == value.dims[axis:] for each in affine.values())

@@ -30,7 +30,6 @@ def _linear(call: Call, value: Value, weight: Constant, bias: Constant | None = 
         raise MismatchError(message, [value.sizes[-1] - weight.dims[1]])
     if len(value.dims) == 2 and view.keeps_samples and len(view.x.dims) <= MOST_AXES:
         return call.layer(ops.FullyConnected(channels=channels, bias=bool(bias)), view.x, weight=weight, **biases)
-    call.mixes(value.sizes[-1])
     frame = channels_frame(call, value, len(value.dims) - 1)
     x = frame.draft(value)
     if len(x.dims) == 2:
@@ -52,7 +51,6 @@ def multiplied(call: Call, first: Item, second: Item) -> Value:
     a, b = (lifting.lifted(call, each) for each in (first, second))
     b = call.reshaped(b, (*b.sizes, 1)) if len(b.dims) == 1 else b
     rank = max(len(a.dims), len(b.dims), 3)
-    call.mixes(a.sizes[-1])
     a, b = (call.reshaped(each, with_rank(each.sizes, rank)) for each in (a, b))
     if not (y := attention(call, a, b)):
         y = call.layer(ops.MatMul(), a.draft, b.draft)

@@ -21,7 +21,6 @@ POOLINGS = {"mean": PoolingMode.AVERAGE_EXCLUDE_PADDING, "max": PoolingMode.MAX}
 
 def across(call: Call, value: Value, axes: Collection[int], layers: Callable[[Draft, Dims], Draft]) -> Value:
     """`layers` get a draft, and the axes of it that hold these of the value. Those are none if all have size 1."""
-    call.mixes(*(value.sizes[axis] for axis in axes))
     frame = frame_of(call, value, [axis in axes for axis in range(len(value.dims))])
     return frame.leave(layers(frame.draft(value), frame.axes(*axes)))
 

@@ -41,7 +41,6 @@ def _resize(call: Call) -> Value:
         raise UnsupportedError("before opset 11, runtimes disagree on which pixels stay. Export with a later opset.")
     if not given:
         return value
-    call.mixes(*(value.sizes[axis] for axis in given))
     frame = frame_of(call, value, alone=given)
     placed = {frame.axes(axis)[0]: each for axis, each in given.items()}
     return frame.leave(_layer(call, frame.draft(value), placed, bool(scales), sampling))

@@ -24,6 +24,7 @@ from . import (
     reductions,
     reshaping,
     resizing,
+    samples,
     windows,
 )
 from .call import Call, Context, Rule
@@ -86,6 +87,10 @@ class Translation:
         if self._problems:
             raise Refusal(list(self._problems.values()))
         self.outputs = list(map(self._output, source.outputs))
+        for each in samples.conditions(self.context, self.outputs):
+            self.context.assume(each)
+        for name, output in zip(source.outputs, self.outputs, strict=True):
+            self.context.assume(Assumption(f'output "{name}": its batch', output.sizes[0], starts[0].sizes[0]))
 
     def _start(self, entry: onnx.ValueInfoProto, dims: Dims) -> Draft:
         context, index = self.context, len(self.context.starts)
@@ -186,8 +191,6 @@ class Translation:
                     f"it is {show_dims(item.dims)}, but must have the batch of {now(batch)}, channels and at most "
                     f"3 more axes{'' if self._layout is Layout.NCHW else f', in {self._layout} as the inputs are'}."
                 )
-            self.context.assume(Assumption(f'output "{name}": its batch', value.sizes[0], batch))
-            self.context.mixes(f'output "{name}"', *value.sizes[1:])
             return value.draft
 
 

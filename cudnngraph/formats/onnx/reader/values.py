@@ -110,6 +110,11 @@ class Draft(Value):
         return tuple(dim(self, axis) if size is None else size for axis, size in enumerate(self.known))
 
     @property
+    def data(self) -> tuple["Draft", ...]:
+        """Its inputs, less those that only lend their dims."""
+        return self.inputs[: self.op.data_inputs] if self.op else ()
+
+    @property
     def slot(self) -> Slot:
         return Slot(self.name, self.dims, DataType.FLOAT32)
 
@@ -144,6 +149,16 @@ def apply(name: str, op: ops.Op, *inputs: Draft, **parameters: Constant) -> Draf
     sizes = output_sizes(op, slots, tuple(each.sizes for each in inputs), dims)
     known = tuple(None if size is None or now(size) != rows else size for size, rows in zip(sizes, dims, strict=True))
     return Draft(name, dims, known, op, inputs, parameters)
+
+
+def ancestors(outputs: Sequence[Draft], with_lenders: bool = True) -> list[Draft]:
+    """These too, each after its inputs."""
+    seen, waiting = set(), list(outputs)
+    while waiting:
+        if (draft := waiting.pop()) not in seen:
+            seen.add(draft)
+            waiting += draft.inputs if with_lenders else draft.data
+    return sorted(seen, key=lambda draft: draft.serial)
 
 
 def lent(sizes: Sequence[Size], *data: Draft) -> tuple[Sizes, tuple[Draft, ...]]:

@@ -14,8 +14,6 @@ from .formulas import MismatchError, now, product
 from .values import Draft, Value, apply, lent
 
 MOST_AXES = MAX_SPATIAL_AXES + 2  # of a layer that computes
-MIXED_BATCH = "the batch, whose samples it mixes,"
-
 Groups = tuple[Dims, ...]
 Assume = Callable[[str, Size, Size], None]
 
@@ -118,10 +116,6 @@ def reshaped(name: str, value: Value, wanted: Sequence[Size | None], assume: Ass
             return Viewed.of(name, view.x, [piece.size for piece in factors], axes)
     sizes = tuple(total // taken if size is None else size for size in wanted)
     assume("its number of elements", product(sizes), total)
-    before, after = (next((size for size in each if size != 1), 1) for each in (value.sizes, sizes))
-    for draft, axis in set(dims_in(before)) ^ set(dims_in(after)):  # the batch leaves the front, or takes it
-        if axis == 0 and not draft.op and (after == draft.sizes[0] or (draft, 0) in dims_in(before)):
-            assume(MIXED_BATCH, draft.dims[0], draft.sizes[0])
     plain = _plain(name, view.copied(None), sizes)
     return plain.over(name, plain.x)
 

@@ -29,7 +29,6 @@ def _image(call: Call) -> Draft:
     x = lifting.value(call).draft
     checks.dims("its input", x.dims)
     spatial_size(x.slot)
-    call.mixes(*x.sizes[1:])
     return x
 
 
