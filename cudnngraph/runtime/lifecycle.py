@@ -83,7 +83,7 @@ class Lifecycle(Unique):
         """Pick an algorithm for each pass of each convolution, and take the memory that training needs.
 
         If there are weights, `init_hidden_layers` comes first. After 120 seconds, the passes that are left take the
-        heuristic choice, and the report says so; another call goes on from the cache.
+        heuristic choice unless they are deterministic, and the report says so; another call goes on from the cache.
 
         Args:
             limit: The most workspace, in bytes or as "256MiB". All passes share one workspace, which never takes more

@@ -148,8 +148,8 @@ class Plans:
         return {(choice.layer, choice.direction): choice.algorithm for choice in self.report.choices}
 
     def choices_to_save(self) -> Pins:
-        """Loading pins them, so a guess for lack of time is left out: it would never be checked or timed."""
-        overdue = self.main.tuner.overdue if self.main.tuner else ()
+        """Loading pins them. So a guess for lack of time is left out, unless a run has to go on with it."""
+        overdue = self.main.tuner.overdue if self.main.tuner and not self.model.steps else ()
         return {place: name for place, name in self.choices().items() if place not in overdue}
 
     # Inference

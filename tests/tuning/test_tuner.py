@@ -214,3 +214,21 @@ def test_a_guess_for_lack_of_time_is_not_saved_as_a_pin(monkeypatch, tmp_path):
     report = cg.load(tmp_path / "model", b.handle).init_workspace()
     assert column(report, "source") == ["pinned", "measured", "measured"]
     assert column(report, "algorithm") == ["modest", "roomy", "roomy"]
+
+
+def test_a_run_goes_on_with_the_guesses_that_it_trained_with(monkeypatch, tmp_path):
+    b, _ = scripted()
+    net = one_conv(b)
+    with monkeypatch.context() as patch:
+        patch.setattr(tuner, "BUDGET_SECONDS", -1)
+        guesses = column(net.init_workspace(), "algorithm")
+    net.train_step(noise(*net.x.shape), noise(*net.y.shape))
+    net.save(tmp_path / "model")
+    assert column(cg.load(tmp_path / "model", b.handle).init_workspace(), "algorithm") == guesses != ["roomy"] * 3
+
+
+def test_a_deterministic_choice_does_not_follow_the_clock(monkeypatch):
+    monkeypatch.setattr(tuner, "BUDGET_SECONDS", -1)
+    b, _ = scripted([algorithm("first", 1e-4, fault="wrong"), *USUAL], deterministic=True)
+    report = one_conv(b).init_workspace()
+    assert (report.choices[0].algorithm, "Tuning stopped" in str(report)) == ("plain", False)

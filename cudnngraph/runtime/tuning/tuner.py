@@ -169,7 +169,7 @@ class Tuner:
                     return self._decide(problem, check=False)
                 if decision := self._cached(problem):
                     return decision
-                if not in_time:
+                if not (in_time or problem.deterministic):  # whose choice must not follow the clock
                     self._notes.append(f"Tuning stopped after {BUDGET_SECONDS} s. Call init_workspace again to go on.")
                     return replace(self._decide(problem, check=False), overdue=True)
                 with suppress(MemoryError):
