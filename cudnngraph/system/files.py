@@ -62,6 +62,8 @@ def written_aside(path: Path, durable: bool = True) -> Iterator[Path]:
         with suppress(OSError):  # some file systems have no modes
             aside.chmod(stat.S_IMODE(mode))
         aside.replace(target)
+    except FileError:  # of another file that this one is made from, which it names
+        raise
     except OSError as error:
         reason = error.strerror or error
         raise FileError(f"cannot write {path}: {reason}. Check the folder and its free space.") from error

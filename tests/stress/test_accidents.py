@@ -15,6 +15,7 @@ from cudnngraph.backends.cpu.backend import NativeSegment
 from cudnngraph.backends.reference.frame import KERNELS
 from cudnngraph.graph import steps
 from cudnngraph.runtime.weights import Weights
+from cudnngraph.system.files import written_aside
 from cudnngraph.system.interrupts import interrupt_postponed
 from tests.networks import DIMS, bound, ready, regularised, weights
 from tests.numerics import assert_close, assert_same_bits, noise
@@ -149,6 +150,12 @@ def test_saving_again_keeps_a_file_private(tmp_path):
     path.chmod(0o600)
     net.save(path)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_failure_of_another_file_is_not_blamed_on_the_one_being_written(tmp_path):
+    with pytest.raises(cg.FileError, match=r"^cannot read .*gone\.png"), written_aside(tmp_path / "result"):
+        cg.read_image(tmp_path / "gone.png")
+    assert not list(tmp_path.iterdir())
 
 
 def test_every_call_on_a_closed_handle_says_so(tmp_path):
