@@ -47,6 +47,28 @@ def assert_passes(built, *arguments, python=sys.executable, **environment):
     assert re.search(r"^\d+ passed(, \d+ deselected)? in", output, re.MULTILINE), output
 
 
+def test_neon_under_qemu():
+    """It takes longest, and so comes first."""
+    root = FOLDER / "arm64"
+    python = root / "python"
+    if not python.exists():
+        run(Path(__file__).with_name("arm64-python"), root, sys.executable)
+    (headers,) = root.glob("usr/include/python3.*")
+    built = extension(
+        "neon",
+        python,
+        Python_INCLUDE_DIR=headers,
+        CMAKE_SYSTEM_NAME="Linux",
+        CMAKE_SYSTEM_PROCESSOR="aarch64",
+        CMAKE_CXX_COMPILER="aarch64-linux-gnu-g++",
+        CMAKE_CXX_FLAGS=f"-idirafter {root}/usr/include",
+    )
+    assert run(python, "-c", DESCRIBE, built).strip() == "{'neon': 4}"
+    # Emulation is slow, so only convolutions of a few kinds are run under every candidate.
+    kinds = ("conv_wide", "conv_depthwise", "conv_strided_dilated", "deconv_wide", "neutral", "region_wide")
+    assert_passes(built, WHOLE_NETWORKS, *(f"{EVERY_CANDIDATE}[cpu-{kind}]" for kind in kinds), python=python)
+
+
 @pytest.mark.parametrize("name", _native.instruction_sets())
 def test_sanitizers(name):
     built = extension(
@@ -66,30 +88,11 @@ def test_sanitizers(name):
 
 
 def test_sixteen_lanes_on_avx2():
-    built = extension("sixteen_lanes", CUDNNGRAPH_ONLY="avx2", CMAKE_CXX_FLAGS="-DCG_VECTOR_BYTES=64")
+    """It stands in for AVX-512, so where that is tested itself, it only has to keep working."""
+    flags = {"CMAKE_CXX_FLAGS": "-DCG_VECTOR_BYTES=64", "CUDNNGRAPH_OPTIMIZE": "-O1"}
+    built = extension("sixteen_lanes", CUDNNGRAPH_ONLY="avx2", **flags)
     assert run(sys.executable, "-c", DESCRIBE, built).strip() == "{'avx2': 16}"
-    assert_passes(built, WHOLE_NETWORKS, EVERY_CANDIDATE, LARGE)
-
-
-def test_neon_under_qemu():
-    root = FOLDER / "arm64"
-    python = root / "python"
-    if not python.exists():
-        run(Path(__file__).with_name("arm64-python"), root, sys.executable)
-    (headers,) = root.glob("usr/include/python3.*")
-    built = extension(
-        "neon",
-        python,
-        Python_INCLUDE_DIR=headers,
-        CMAKE_SYSTEM_NAME="Linux",
-        CMAKE_SYSTEM_PROCESSOR="aarch64",
-        CMAKE_CXX_COMPILER="aarch64-linux-gnu-g++",
-        CMAKE_CXX_FLAGS=f"-idirafter {root}/usr/include",
-    )
-    assert run(python, "-c", DESCRIBE, built).strip() == "{'neon': 4}"
-    # Emulation is slow, so only convolutions of a few kinds are run under every candidate.
-    kinds = ("conv_wide", "conv_depthwise", "conv_strided_dilated", "deconv_wide", "neutral", "region_wide")
-    assert_passes(built, WHOLE_NETWORKS, *(f"{EVERY_CANDIDATE}[cpu-{kind}]" for kind in kinds), python=python)
+    assert_passes(built, LARGE, *(() if "avx512" in _native.instruction_sets() else (WHOLE_NETWORKS, EVERY_CANDIDATE)))
 
 
 def test_clang():
