@@ -48,6 +48,7 @@ class Recipe:
     batch: int
     side: int = 0  # of a crop, or of a cube with as many voxels
     l2: float = 0.0
+    dropout: float = 0.0  # of the channels inside each residual block
 
     def suits(self, budget: Budget) -> bool:
         return budget.amount >= (self.minutes if budget.timed else self.steps)
@@ -195,7 +196,7 @@ class Job(ABC):
         return x if self.levelling else networks.standardised(b, x, self.levels)
 
     def _unet(self, b: Builder, x: Value, recipe: Recipe, channels: int) -> Value:
-        return networks.unet(b, x, recipe.widths, recipe.depths, channels, self._voxel)
+        return networks.unet(b, x, recipe.widths, recipe.depths, channels, self._voxel, recipe.dropout)
 
     def _cut(self, tickets: Tickets, size: Dims, x: View, target: View, weight: View | None = None) -> Crops:
         """At random places, flipped and turned."""

@@ -19,14 +19,16 @@ START_SCALE, LAST_SCALE = 0.5, 0.1
 class Residual(Module):
     """x + convolution(parallel dilated convolutions of x). It starts near the identity, and needs no batch norm."""
 
-    def __init__(self, b: Builder, width: int, name: str, kernel: Sizes = 3) -> None:
+    def __init__(self, b: Builder, width: int, name: str, kernel: Sizes = 3, dropout: float = 0.0) -> None:
         super().__init__(b, name)
         self.look = NeutralModule(b, [width // 2, width // 2], kernel, name="look")
         self.mix = OutputModule(b, width, kernel, padding=(np.array(kernel) // 2).tolist(), name="mix")
+        self.drop = b.dropout(dropout, whole_channels=True) if dropout else None
         self.add = b.add()
 
     def call(self, x: Value) -> Value:
-        y: Value = self.add(x, self.mix(self.look(x)))
+        h = self.look(x)
+        y: Value = self.add(x, self.mix(self.drop(h) if self.drop else h))
         for branch in self.look.branches:
             rescale_filters(branch, START_SCALE)
         rescale_filters(self.mix.conv, START_SCALE * LAST_SCALE)
@@ -45,19 +47,20 @@ def unet(
     depths: Sequence[int],
     channels: int,
     voxel: Sequence[float] | None = None,
+    dropout: float = 0.0,
 ) -> Value:
     """`widths` and `depths` give each level's channels and residual blocks on each way, from full size down."""
     kernels, strides = windows(voxel, len(widths))
     h = NeutralModule(b, [widths[0] // 2] * 2, kernels[0], name="stem")(x)
     skips = []
     for level, (width, stride) in enumerate(zip(widths[1:], strides, strict=False)):
-        skips.append(_residuals(b, h, depths[level], f"encode{level}", kernels[level]))
+        skips.append(_residuals(b, h, depths[level], f"encode{level}", kernels[level], dropout))
         h = _scaled(b.conv(width, stride, stride=stride, name=f"down{level}"), START_SCALE, skips[-1])
-    h = _residuals(b, h, depths[-1], "middle")
+    h = _residuals(b, h, depths[-1], "middle", dropout=dropout)
     for level, skip in reversed(list(enumerate(skips))):
         up = b.deconv(widths[level], strides[level], stride=strides[level], name=f"up{level}")
         h = b.add()(_scaled(up, START_SCALE, h, like=skip), skip)
-        h = _residuals(b, h, depths[level], f"decode{level}", kernels[level])
+        h = _residuals(b, h, depths[level], f"decode{level}", kernels[level], dropout)
     return _head(b, b.activation()(h), channels)
 
 
@@ -90,9 +93,9 @@ def classifier(b: Builder, x: Value, widths: Sequence[int], depths: Sequence[int
     return y
 
 
-def _residuals(b: Builder, h: Value, count: int, name: str, kernel: Sizes = 3) -> Value:
+def _residuals(b: Builder, h: Value, count: int, name: str, kernel: Sizes = 3, dropout: float = 0.0) -> Value:
     for index in range(count):
-        h = Residual(b, h.shape[1], f"{name}_{index}", kernel)(h)
+        h = Residual(b, h.shape[1], f"{name}_{index}", kernel, dropout)(h)
     return h
 
 

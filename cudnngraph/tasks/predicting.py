@@ -28,7 +28,7 @@ from .trained import Classifier, Finder, Restorer, Segmenter
 
 CLASSES_FILE = "predictions.csv"
 CLASSES_HEADING = ("file", "page", "class", "probability")
-CLASSIFIED_VALUES = 2**22  # values
+CLASSIFIED_VALUES = 2**22  # at once
 FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d+(?:\.\d+)?\Z))|[\t\r]")  # how a cell that a spreadsheet would run starts
 
 

@@ -63,7 +63,7 @@ class Segment(Job):
     )
     volume_recipes = (
         Recipe(0, 0, (8, 16, 32, 64), (0, 1, 1, 1), rate=2e-3, batch=1, side=36),
-        Recipe(3, 10_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=1.5e-3, batch=2, side=36, l2=1e-4),
+        Recipe(3, 10_000, (16, 32, 48, 64), (0, 1, 1, 1), rate=1.5e-3, batch=2, side=36, l2=4e-4, dropout=0.25),
     )
 
     def __init__(self, parts: Sequence[sources.Part], options: Options, show: bool) -> None:

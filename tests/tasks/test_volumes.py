@@ -141,3 +141,19 @@ def test_what_is_no_volume_is_refused(command, succeed, tmp_path):
     line = ["train", "denoise", film, "--3d", "--axes", "ZYX"]
     assert "is 2-D" in command(*line, "--out", tmp_path / "no", "--from", tmp_path / "run").err
     assert "--3d was False" in command(*line[:4], "--out", tmp_path / "run", "--resume").err
+
+
+def test_a_run_with_dropout_predicts_without_it(tmp_path, monkeypatch):
+    masks = np.zeros((3, 8, 16, 16), np.uint8)
+    masks[:, 2:6, 4:9, 5:12] = 1
+    images, targets = (stacks(tmp_path / name, masks) for name in ("images", "masks"))
+    weights = []
+    for dropout in (0, 0.25):
+        monkeypatch.setattr(segment.Segment, "volume_recipes", [Recipe(0, 0, (8, 8), (0, 1), 1e-2, 2, 8, 0, dropout)])
+        out = tmp_path / f"run{dropout}"
+        run = cg.train("segment", images, targets=targets, three_d=True, out=out, steps=100, device="cpu")
+        weights.append(run.network.state_dict()["head.weight"])
+    assert not np.allclose(*weights)
+    x = masks[:1, None].astype(np.float32)
+    np.testing.assert_array_equal(run.network.predict(x), run.network.predict(x))
+    assert run.evaluate(images, targets)["mean_iou"] > 0.8
