@@ -7,6 +7,8 @@ DIST := dist
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p')
 CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12))
 
+WITHOUT_KERNELS := --config-settings=wheel.cmake=false --config-settings=wheel.py-api=py3
+
 # The simulated GPU reads JSON that changes with cuDNN's version, so the tests pin it.
 ifeq ($(shell uname),Linux)
 .venv-test/ready: INSTALL = --editable ".[test,cuda12]" nvidia-cudnn-cu12==9.29.0.40
@@ -16,8 +18,8 @@ endif
 .venv-test-cuda13/ready: INSTALL = --editable ".[test,cuda13]" nvidia-cudnn-cu13==9.19.1.2
 .venv-demo/ready: INSTALL = --editable ".[demo]"
 .venv-demo-cuda%/ready: INSTALL = --editable ".[demo,$(CUDA)]"
-.venv-lint/ready: INSTALL = --editable ".[lint,bioimageio]" --config-settings=wheel.cmake=false
-.venv-docs/ready: INSTALL = --editable ".[docs]" --config-settings=wheel.cmake=false --config-settings=wheel.py-api=py3
+.venv-lint/ready: INSTALL = --editable ".[lint,bioimageio]" $(WITHOUT_KERNELS)
+.venv-docs/ready: INSTALL = --editable ".[docs]" $(WITHOUT_KERNELS)
 .venv-wheel/ready: INSTALL = build auditwheel patchelf
 .venv-benchmark/ready: INSTALL = --editable ".[peer,onnx]" openvino
 .venv-gpu-cuda13/ready: INSTALL = --editable ".[test,demo,toolchain,cuda13,peer,torch,examples]"
