@@ -43,6 +43,12 @@ constexpr bool kHasPairInstruction = false;
 template <Product kProduct>
 CG_INLINE void multiply_add(Wide& sums, Wide a, Wide b) {
   if constexpr (kProduct == Product::kPlain) {
+#if defined(__FMA__)  // left to choose the form, GCC moves the sums around, and spills some of 16 registers
+    if constexpr (kIsFloat && kRegisters == 16) {
+      asm("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+      return;
+    }
+#endif
     sums += a * b;
   } else if constexpr (kProduct == Product::kEmulatedPairs) {
     sums = emulated_pair_products(sums, a, b);

@@ -169,7 +169,12 @@ CG_INLINE V shuffle(V a, V b) {
 // The sums of neighbouring lanes: those of a, then those of b.
 template <class V, int... kLane>
 CG_INLINE V pair_sums(V a, V b, std::integer_sequence<int, kLane...>) {
-  return shuffle<2 * kLane...>(a, b) + shuffle<2 * kLane + 1 ...>(a, b);
+  if constexpr (kIsFloat && kVectorBytes == 32) {  // AVX2 is slow to cross between halves, so that is done once
+    const V sums = shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b) + shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b);
+    return shuffle<0, 1, 4, 5, 2, 3, 6, 7>(sums, sums);
+  } else {
+    return shuffle<2 * kLane...>(a, b) + shuffle<2 * kLane + 1 ...>(a, b);
+  }
 }
 
 // The lanes of a and b in turn, from their first or second halves.
