@@ -73,11 +73,9 @@ class Packing:
             self._present[..., links.tap] |= ranked[..., None]
         self.strips: list[Strip] = []
         self.size = 0
-        for block, blocks in self._runs_of_blocks():
+        for block, blocks, terms in self._runs_of_blocks():
             per_vector = machine.tile_outputs(shape) // shape.vectors
             vectors = -(-min(blocks * machine.block, y_channels - block * machine.block) // per_vector)
-            terms = np.argwhere(self._present[block])
-            terms[:, 0] = np.flatnonzero(self._reads[block])[terms[:, 0]]
             strip = Strip(block, shape._replace(vectors=vectors), vectors * per_vector, terms, self.size, per_lane)
             self.strips.append(strip)
             self.size = strip.bias + round_up(blocks * machine.block, machine.lanes) * per_lane
@@ -97,7 +95,7 @@ class Packing:
     @kept_while_used
     def _listed(self, branch: int) -> Array:
         links, block = self.problem.links[branch], self.machine.block
-        starts, widths = self._term_places
+        starts, widths = self._term_places()
         (run, x), (y_block, y) = np.divmod(links.x_channel, self._run), np.divmod(links.y_channel, block)
         lane = y if self._shape == DEPTHWISE else self._place_in_term(x, y, widths[y_block])
         rank = self._ranks[y_block[..., 0], run[..., 0]]
@@ -106,7 +104,7 @@ class Packing:
     @cached_property
     def _patches(self) -> Patches:
         """A patch is a block of x by a block of y. Its pattern depends only on the width of its strip."""
-        block, tap, (starts, widths) = self.machine.block, self.problem.links[0].tap, self._term_places
+        block, tap, (starts, widths) = self.machine.block, self.problem.links[0].tap, self._term_places()
         kinds, of_blocks = np.unique(widths, return_inverse=True)
         width, x, y = kinds[:, None, None, None], np.arange(block)[:, None], np.arange(block)[:, None, None]
         term = x // self._run * len(tap) + tap
@@ -122,7 +120,6 @@ class Packing:
     def _place_in_term(self, x: Array, y: Array, width: Array) -> Array:
         return np.asarray(x // self._fold * width + y * self._fold + x % self._fold)
 
-    @cached_property
     def _term_places(self) -> tuple[Array, Array]:
         """Where each term of each block starts, and the length of a row of each block's terms."""
         fold, block = self._fold, self.machine.block
@@ -176,18 +173,20 @@ class Packing:
         x_steps, y_steps = (pixel_strides(size) * (1, *stride) * self.machine.block for size, stride in pairs)
         return indices(x_steps // self._per_lane, y_steps)
 
-    def _runs_of_blocks(self) -> Iterator[tuple[int, int]]:
-        """(first, count): blocks with the same terms, shared evenly among as few tiles as hold them."""
+    def _runs_of_blocks(self) -> Iterator[tuple[int, int, Array]]:
+        """(first, count, terms): blocks with the same terms, shared evenly among as few tiles as hold them."""
         most = max(1, self.machine.tile_outputs(self._shape) // self.machine.block)
 
-        def terms(block: int) -> tuple[bytes, bytes]:
+        def key(block: int) -> tuple[bytes, bytes]:
             return self._reads[block].tobytes(), self._present[block].tobytes()
 
-        for _, group in itertools.groupby(range(len(self._present)), terms):
+        for _, group in itertools.groupby(range(len(self._present)), key):
             blocks = list(group)
+            terms = np.argwhere(self._present[blocks[0]])
+            terms[:, 0] = np.flatnonzero(self._reads[blocks[0]])[terms[:, 0]]
             tiles = -(-len(blocks) // most)
             bounds = [blocks[0] + -(-len(blocks) * tile // tiles) for tile in range(tiles + 1)]
-            yield from ((first, last - first) for first, last in itertools.pairwise(bounds))
+            yield from ((first, last - first, terms) for first, last in itertools.pairwise(bounds))
 
     def _taps(self, terms: Array, term_size: int) -> Array:
         """The terms as rows of the C++ struct Tap."""
